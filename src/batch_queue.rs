@@ -9,6 +9,8 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::heap;
+
 /// Room for this many items is kept between batches; what a burst added is freed.
 const RETAINED_CAPACITY: usize = 256;
 
@@ -132,7 +134,14 @@ impl<T: Send + 'static> BatchQueue<T> {
         loop {
             while state.items.is_empty() && !state.flush_soon && !busy {
                 state.consumer_idle = true;
-                state = self.items_ready.wait(state).unwrap_or_else(PoisonError::into_inner);
+                let waited = self.items_ready.wait_timeout(state, heap::TRIM_INTERVAL);
+                let wait;
+                (state, wait) = waited.unwrap_or_else(PoisonError::into_inner);
+                if wait.timed_out() {
+                    drop(state);
+                    heap::trim();
+                    state = self.lock();
+                }
             }
             (state.consumer_idle, state.flush_soon) = (false, false);
             state.batches_started += 1;

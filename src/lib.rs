@@ -13,6 +13,7 @@ mod dialect;
 mod digest;
 mod exchange;
 mod export;
+mod heap;
 mod lag;
 mod line_writer;
 mod live;

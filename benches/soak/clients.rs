@@ -1,5 +1,6 @@
 //! Clients that keep their connections, never retry, and check every byte.
 
+use std::error::Error;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,6 +11,7 @@ use std::time::{Duration, Instant};
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
+use hyper::client::conn::TrySendError;
 use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
@@ -48,28 +50,23 @@ pub struct ClientConnection {
 
 impl ClientConnection {
     /// `None` if the client gave up as planned. Dropping the sender closes an HTTP/1 connection.
-    async fn send(
-        &self,
-        mut request: ChatRequest,
-        fault: Fault,
-    ) -> Result<Option<(Response<Incoming>, Sender)>, BoxError> {
+    async fn send(&self, number: usize) -> Result<Option<(Response<Incoming>, Sender)>, BoxError> {
+        let fault = Fault::of(number);
         loop {
             let (mut sender, reused) = match fault {
                 Fault::ClientResets => (self.transport.connect(self.proxy, true).await?, false),
                 _ => self.sender().await?,
             };
             let limit = if fault == Fault::LeavesWaiting { CANCEL_AFTER } else { READ_TIMEOUT };
-            let sent = match timeout(limit, sender.send(request)).await {
+            let sent = match timeout(limit, sender.send(self.request(number)?)).await {
                 Err(_) if fault == Fault::LeavesWaiting => return Ok(None),
                 sent => sent?,
             };
             match sent {
                 Ok(response) => return Ok(Some((response, sender))),
-                // This is no retry: the connection closed before any of the request was written.
-                Err(mut error) => match error.take_message() {
-                    Some(unsent) if reused => request = unsent,
-                    _ => return Err(error.into_error().into()),
-                },
+                // This is no retry, and a request that did run would then have two records.
+                Err(error) if reused && was_not_processed(&error) => {}
+                Err(error) => return Err(error.into_error().into()),
             }
         }
     }
@@ -101,6 +98,12 @@ impl ClientConnection {
     }
 }
 
+/// Whether the connection closed before any of the request was written, or a `GOAWAY` excluded it.
+fn was_not_processed(error: &TrySendError<ChatRequest>) -> bool {
+    let cause = error.error().source().and_then(|cause| cause.downcast_ref::<h2::Error>());
+    error.message().is_some() || cause.is_some_and(|it| it.is_go_away() && it.is_remote())
+}
+
 /// Takes numbers from `next` until they reach `total`.
 pub async fn client(
     connection: Arc<ClientConnection>,
@@ -128,8 +131,7 @@ pub async fn client(
 
 async fn attempt(connection: &ClientConnection, number: usize) -> Result<ClientOutcome, BoxError> {
     let fault = Fault::of(number);
-    let Some((response, sender)) = connection.send(connection.request(number)?, fault).await?
-    else {
+    let Some((response, sender)) = connection.send(number).await? else {
         return Ok(ClientOutcome::AsPlanned);
     };
     if response.status() == 502 {

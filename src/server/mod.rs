@@ -4,7 +4,6 @@ mod banner;
 mod descriptors;
 mod error;
 mod lifecycle;
-mod memory;
 mod signals;
 mod sockets;
 
@@ -22,6 +21,7 @@ use crate::analysis::AnalysisHandle;
 use crate::config::{self, Settings};
 use crate::exchange::{MeasureContext, MeterConfig, MeterWorker, ObserverFactory};
 use crate::export::{self, Export, ForwardingStats, HintSink, Sink};
+use crate::heap;
 use crate::lag::LagMonitor;
 use crate::live::LiveRequests;
 use crate::logging;
@@ -128,7 +128,8 @@ impl Server {
         let acceptors = acceptors.collect::<Result<_, _>>()?;
 
         for thread in thread_handles(&forwarding) {
-            thread.spawn(memory::trim_when_idle(limiter.clone()));
+            let limiter = limiter.clone();
+            thread.spawn(heap::trim_when(move || limiter.open_requests() == 0));
         }
 
         logging::print(&banner);

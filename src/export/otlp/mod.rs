@@ -32,6 +32,7 @@ use super::error::ExportError;
 use super::metrics::{KeptSpans, MetricStore};
 use super::names::{reason, sink};
 use crate::config::Settings;
+use crate::heap;
 
 pub struct OtlpExporter {
     stop: watch::Sender<bool>,
@@ -75,6 +76,8 @@ impl OtlpExporter {
             }
         }
 
+        let pending = unsent.clone();
+        runtime.spawn(heap::trim_when(move || pending.iter().all(|it| it.1.load(Relaxed) == 0)));
         let (alive, running) = sync_channel(0);
         thread::Builder::new().name("otlp".into()).spawn(move || {
             for task in tasks {

@@ -3,7 +3,9 @@
 use std::io::{BufWriter, Write};
 use std::time::Instant;
 
-use streamtap::unstable::record::{Prefix, PrefixVerdict, Session, SessionSource, SpanId};
+use streamtap::unstable::record::{
+    KeyedHash, Prefix, PrefixHashes, PrefixVerdict, Session, SessionSource, SpanId,
+};
 
 use super::*;
 
@@ -13,8 +15,23 @@ const REPORT_MIB: u64 = 256;
 /// What an export may take beyond that.
 const EXPORT_BYTES_PER_RECORD: u64 = 300;
 
-/// Sessions of eight turns, on two models and two builds.
-fn write_log(path: &std::path::Path, records: u64) {
+/// A long prompt's hashes: a system prompt that all share, and starts that only its session has.
+fn hashes(session: u64, turn: u64) -> PrefixHashes {
+    let own = |number: u64| KeyedHash(session << 16 | 1 << 15 | number);
+    let turns = || (turn.saturating_sub(3)..=turn).rev();
+    let shared = (0..4).map(KeyedHash);
+    let starts = turns().chain(100..106).map(own).chain(shared);
+    PrefixHashes {
+        tools: KeyedHash(1),
+        system: KeyedHash(2),
+        conversation: turns().map(|turn| own(200 + turn)).collect(),
+        starts: starts.zip((0..=1000).rev().step_by(70)).collect(),
+    }
+}
+
+/// Sessions of eight turns, on two models and two builds. With several `sidecars`, the turns go to
+/// each in turn and have hashes, so that a report must join them.
+fn write_log(path: &std::path::Path, records: u64, sidecars: u64) {
     let mut file = BufWriter::new(File::create(path).unwrap());
     let mut rng = fastrand::Rng::with_seed(1);
     let mut previous: Option<(SpanId, u64)> = None;
@@ -25,6 +42,8 @@ fn write_log(path: &std::path::Path, records: u64) {
         let verdict = if turn > 0 { PrefixVerdict::Reused } else { PrefixVerdict::New };
         let record = Record {
             proxy: ["current", "candidate"][session as usize % 2].into(),
+            instance: format!("sidecar-{}", n % sidecars).into(),
+            pid: Some(1),
             request_model: Some(format!("model-{}", session / 2 % 2)),
             input_tokens: Some(input),
             cached_input_tokens: shared.or(Some(0)),
@@ -40,6 +59,7 @@ fn write_log(path: &std::path::Path, records: u64) {
             prefix: Some(Prefix {
                 reusable_tokens: shared.or(Some(0)),
                 shared_with: parent,
+                hashes: (sidecars > 1).then(|| hashes(session, turn).into()),
                 ..Prefix::new(verdict)
             }),
             ..request(2 * n, rng.u64(50..500))
@@ -67,19 +87,25 @@ fn peak_bytes(mut command: Command) -> u64 {
 }
 
 #[test]
-#[ignore = "writes a log of over 1 GB; run it in a release build, with --nocapture"]
+#[ignore = "writes 3 GB of logs; run it in a release build, with --nocapture"]
 fn a_million_records_stay_within_the_stated_memory() {
     let records = std::env::var("STREAMTAP_RECORDS").map_or(1_000_000, |n| n.parse().unwrap());
     let logs = Logs::new([]);
-    let path = logs.0.path().join("log");
-    write_log(&path, records);
-    println!("{records} records, {} MB", path.metadata().unwrap().len() / 1_000_000);
+    for (name, sidecars) in [("log", 1), ("sidecars", 4)] {
+        let path = logs.0.path().join(name);
+        write_log(&path, records, sidecars);
+        println!("{name}: {records} records, {} MB", path.metadata().unwrap().len() / 1_000_000);
+    }
     for (subcommand, arguments) in [
         ("report", "log"),
         ("report", "log --slo ttft.p95<1s --slo-by model --html page"),
         ("report", "log --baseline-where proxy=current --max-regression 10%"),
+        ("report", "log --sessions"),
+        ("report", "sidecars"),
+        ("report", "sidecars --sessions"),
         ("export", "log --format mooncake"),
         ("export", "log --format weka"),
+        ("export", "sidecars --format weka"),
     ] {
         let started = Instant::now();
         let bytes = peak_bytes(logs.command(subcommand, arguments));
