@@ -62,15 +62,17 @@ fn hashing_cost() {
     println!("{:<32}{:>10}{:>10}{:>10}", "median µs per 100 KB of text", "off", "on", "added");
     for (name, make) in cases {
         // Several bodies take turns, so that the branch predictor cannot learn one.
-        let bodies: Vec<_> = (0..16).map(|_| make()).collect();
-        let [off, on] = [false, true].map(|prefix| {
-            let config = config(prefix);
-            let mut times: Vec<Duration> = Vec::new();
-            for body in bodies.iter().cycle().take(ROUNDS) {
-                let start = Instant::now();
-                assert_eq!(black_box(read(&config, body)).digest.is_some(), prefix);
-                times.push(start.elapsed());
-            }
+        let bodies: Vec<_> = (0..17).map(|_| make()).collect();
+        let configs = [false, true].map(config);
+        let mut times: [Vec<Duration>; 2] = Default::default();
+        // Both settings take turns too, so that a busy minute on the machine slows them alike.
+        for (round, body) in bodies.iter().cycle().take(2 * ROUNDS).enumerate() {
+            let prefix = round % 2;
+            let start = Instant::now();
+            assert_eq!(black_box(read(&configs[prefix], body)).digest.is_some(), prefix == 1);
+            times[prefix].push(start.elapsed());
+        }
+        let [off, on] = times.map(|mut times| {
             times.sort();
             times[ROUNDS / 2].as_secs_f64() * 1e6
         });

@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x32, u32x8};
+
 use super::{BLOCK_BYTES, hash_bytes};
 
 /// Where in a block a sample may begin. It leaves out the start, where a clock usually stands.
 const SAMPLE_STARTS: Range<usize> = 192..448;
 const SAMPLE_BYTES: usize = 256;
 const MIN_SAMPLED_BLOCK: usize = 512;
+const POSITION_BITS: u32 = MIN_SAMPLED_BLOCK as u32 - 1;
 
 pub struct BlockSplitter {
     buffer: [u8; BLOCK_BYTES],
@@ -44,13 +48,24 @@ impl BlockSplitter {
 
 /// Hashes the stretch that begins at the lowest-ranking position, as in winnowing. A nonce of
 /// another length shifts every later block, and most of them still yield the same stretch.
-pub fn sample(block: &[u8]) -> u64 {
+pub fn sample(block: &[u8]) -> u32 {
     let Some(zone) = block.first_chunk::<MIN_SAMPLED_BLOCK>() else { return 0 };
-    let rank = |start: usize| {
-        let word = zone[start..].first_chunk().map_or(0, |&word| u64::from_le_bytes(word));
-        // The low bits carry the position, so that finding the lowest needs no branch.
-        word.wrapping_mul(0x9E37_79B9_7F4A_7C15) & !0xFFFF | start as u64
-    };
-    let start = SAMPLE_STARTS.map(rank).fold(u64::MAX, u64::min) as usize & 0xFFFF;
-    hash_bytes(&block[start..block.len().min(start + SAMPLE_BYTES)])
+    let start = dispatch!(Level::new(), simd => lowest_ranking(simd, zone));
+    hash_bytes(&block[start..block.len().min(start + SAMPLE_BYTES)]) as u32
+}
+
+/// A position's rank is a hash of the eight bytes there.
+#[inline(always)]
+fn lowest_ranking<S: Simd>(simd: S, zone: &[u8; MIN_SAMPLED_BLOCK]) -> usize {
+    let words = |at: usize| -> u32x8<S> { u8x32::from_slice(simd, &zone[at..at + 32]).bitcast() };
+    let offsets = u32x8::from_slice(simd, &[0, 4, 8, 12, 16, 20, 24, 28]);
+    let mut lowest = u32x8::splat(simd, u32::MAX);
+    for group in SAMPLE_STARTS.step_by(32) {
+        for at in group..group + 4 {
+            let rank = words(at) * 0x9E37_79B9 + words(at + 4) * 0x85EB_CA6B;
+            // The low bits carry the position, so that finding the lowest needs no branch.
+            lowest = lowest.min(rank & !POSITION_BITS | offsets + at as u32);
+        }
+    }
+    (lowest.reduce_min() & POSITION_BITS) as usize
 }

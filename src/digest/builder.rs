@@ -2,6 +2,7 @@
 
 use super::blocks::{BlockSplitter, sample};
 use super::{PromptDigest, PromptItem, PromptSection, Role, TextBlock, chain, hash_bytes};
+use crate::tap::count_escapes;
 
 /// 16 MiB of text is about four million tokens, which is more than any model reads.
 const MAX_BLOCKS: usize = 16 << 10;
@@ -152,5 +153,5 @@ fn push_block(
     let is_due = position < DENSELY_SAMPLED_BLOCKS || position.is_multiple_of(SAMPLE_STRIDE);
     let sample = if is_due && *samples_left > 0 { sample(text) } else { 0 };
     *samples_left -= u8::from(sample != 0);
-    blocks.push(TextBlock { hash: hash_bytes(text), sample });
+    blocks.push(TextBlock { hash: hash_bytes(text), sample, escapes: count_escapes(text) as u16 });
 }

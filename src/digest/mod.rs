@@ -9,11 +9,12 @@ mod builder;
 use std::sync::Arc;
 
 pub use builder::DigestBuilder;
-use twox_hash::XxHash3_64;
+use rapidhash::v3::rapidhash_v3;
 
 use crate::record::SessionSource;
 
 /// An item's text is hashed in blocks of this size, which is how exactly a change can be located.
+/// Like every length here, it counts the text's canonical form, in which a line break has two bytes.
 pub const BLOCK_BYTES: usize = 1024;
 
 /// All that a request says about its prompt and its conversation.
@@ -82,7 +83,9 @@ pub struct TextBlock {
     pub hash: u64,
     /// The hash of a stretch that is chosen by its content, and so survives a small shift of the
     /// text. Zero where none was taken.
-    pub sample: u64,
+    pub sample: u32,
+    /// How many bytes longer it is than the text that it stands for.
+    escapes: u16,
 }
 
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -118,6 +121,12 @@ impl PromptDigest {
             [..(item.text_bytes as usize).div_ceil(BLOCK_BYTES)]
     }
 
+    /// Where a block begins in the item's decoded text.
+    pub fn offset_of(&self, item: &PromptItem, block: usize) -> u64 {
+        let earlier = self.blocks(item).iter().take(block);
+        earlier.map(|block| BLOCK_BYTES as u64 - u64::from(block.escapes)).sum()
+    }
+
     /// This prompt as a model reads it after `earlier`, whose messages the server has stored. A
     /// system prompt among those still applies, and one among the new messages follows them.
     pub fn continuing(&self, earlier: &Self) -> Self {
@@ -144,7 +153,7 @@ impl PromptDigest {
 }
 
 pub fn hash_bytes(bytes: &[u8]) -> u64 {
-    XxHash3_64::oneshot(bytes)
+    rapidhash_v3(bytes)
 }
 
 /// The hash of `earlier` followed by `next`.

@@ -80,14 +80,17 @@ fn describe_change(prefix: &Prefix) -> String {
         Some(ChangedIn::Message) => format!("the message at index {index}"),
         None => "the prompt".to_owned(),
     };
-    match (prefix.change, prefix.changed_at.map(|offset| offset / 1024)) {
+    match (prefix.change, prefix.changed_at) {
         (Some(ChangeKind::Reordered), _) => format!("the order changed from {item} on"),
         (Some(ChangeKind::Added), _) => format!("{item} was added"),
         (Some(ChangeKind::Removed), _) => format!("{item} was removed"),
         (Some(ChangeKind::ReasoningRemoved), _) => format!("the reasoning of {item} was removed"),
         (_, Some(0)) => format!("{item} changed within its first 1 KiB"),
-        (_, Some(kib)) => {
-            format!("{item} changed between {kib} and {} KiB from its start", kib + 1)
+        (_, Some(offset)) => {
+            format!(
+                "{item} changed in the 1 KiB that follows its first {} bytes",
+                indicatif::HumanCount(offset)
+            )
         }
         (_, None) => format!("{item} changed"),
     }

@@ -2,6 +2,7 @@
 
 mod array;
 mod audio;
+mod canonical;
 mod decode;
 mod eventstream;
 mod frame;
@@ -15,11 +16,11 @@ mod skip;
 mod sse;
 mod template;
 mod text;
-mod unescape;
 mod validate;
 mod walk;
 mod websocket;
 
+pub use canonical::{count_escapes, decode_canonical};
 pub use decode::{DecodeError, Decoder};
 pub use frame::Frame;
 pub use framing::{Framer, Framing, media_type};

@@ -1,6 +1,11 @@
 //! Finds where a JSON string or container ends, across reads and without keeping any of it.
 
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
 use memchr::memchr;
+
+const LANES: usize = 64;
+const ODD_LANES: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 
 /// The position of the quote that closes the string which `bytes` is inside of. `escaped` carries
 /// a trailing backslash over to the next call.
@@ -16,7 +21,10 @@ pub fn string_end(bytes: &[u8], escaped: &mut bool) -> Option<usize> {
         let before = &bytes[from..quote.unwrap_or(bytes.len())];
         let after_backslash = before.iter().rev().take_while(|&&b| b == b'\\').count() % 2 == 1;
         match quote {
-            Some(quote) if after_backslash => from = quote + 1,
+            Some(quote) if after_backslash => {
+                from = quote + 1;
+                from += dispatch!(Level::new(), simd => skip_escaped_quotes(simd, &bytes[from..]));
+            }
             Some(quote) => return Some(quote),
             None => {
                 *escaped = after_backslash;
@@ -24,6 +32,29 @@ pub fn string_end(bytes: &[u8], escaped: &mut bool) -> Option<usize> {
             }
         }
     }
+}
+
+/// How many bytes hold no closing quote. Code and JSON have so many escaped ones that stopping at
+/// each would be slow. It never stops within an escape.
+#[inline(always)]
+fn skip_escaped_quotes<S: Simd>(simd: S, bytes: &[u8]) -> usize {
+    // `carry` is 1 when the last byte so far began an escape.
+    let (mut at, mut carry) = (0, 0);
+    for lanes in bytes.as_chunks::<LANES>().0 {
+        let lanes = u8x64::from_slice(simd, lanes);
+        let backslashes = lanes.simd_eq(b'\\').to_bitmask() & !carry;
+        // In a run of backslashes, every other one begins an escape. Adding a run's first bit
+        // clears the run, which picks out those that begin in an odd lane.
+        let odd_starts = backslashes & !(backslashes << 1) & ODD_LANES;
+        let odd_runs = backslashes & !backslashes.wrapping_add(odd_starts);
+        let escapes = backslashes & (odd_runs ^ !ODD_LANES);
+        let quotes = lanes.simd_eq(b'"').to_bitmask() & !(escapes << 1 | carry);
+        if quotes != 0 {
+            return at + quotes.trailing_zeros() as usize;
+        }
+        (at, carry) = (at + LANES, escapes >> (LANES - 1));
+    }
+    at - carry as usize
 }
 
 /// The bytes of numbers and of words such as `null`.
@@ -97,5 +128,27 @@ impl Skipper {
     /// The same, except that a list with numbers in it is one input: a prompt's token ids.
     pub fn inputs(&self) -> u32 {
         if self.has_numbers { 1 } else { self.elements() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn finds_the_closing_quote_wherever_the_string_is_cut(
+            parts in prop::collection::vec(r#"[a-z]{0,70}|(\\\\){1,40}|\\"|\\n"#, 0..40),
+            cut in any::<prop::sample::Index>(),
+        ) {
+            let text = parts.concat();
+            let raw = format!("{text}\"{}", r#"\" ""#.repeat(40));
+            let (first, rest) = raw.as_bytes().split_at(cut.index(text.len() + 1));
+            let escaped = &mut false;
+            prop_assert_eq!(string_end(first, escaped), None);
+            prop_assert_eq!(string_end(rest, escaped), Some(text.len() - first.len()));
+        }
     }
 }

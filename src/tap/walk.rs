@@ -2,11 +2,13 @@
 
 use smallvec::SmallVec;
 
+use super::canonical::Canonicalizer;
 use super::skip::{Skipper, is_scalar_byte, string_end};
-use super::unescape::{UnescapeBuffer, Unescaper};
 
 /// A longer key is cut to this.
 const MAX_KEY: usize = 64;
+/// How far ahead a key and the start of its value are looked for at once.
+const SHORT_MEMBER: usize = 32;
 /// serde_json's own limit. Skipped values may lie deeper.
 const MAX_DEPTH: usize = 128;
 
@@ -23,7 +25,7 @@ pub enum JsonKind {
 pub trait JsonVisitor {
     /// A value begins. `key` is empty unless it is a member of an object. Returns false to skip it.
     fn enter(&mut self, key: &[u8], kind: JsonKind) -> bool;
-    /// Part of the string or scalar that was entered last, decoded.
+    /// Part of the string or scalar that was entered last, in its [canonical](super::canonical) form.
     fn text(&mut self, bytes: &[u8]);
     /// The value that was entered last has ended.
     fn leave(&mut self);
@@ -36,20 +38,21 @@ enum WalkState {
     Key,
     Colon,
     AfterValue,
-    String(Unescaper),
+    String(Canonicalizer),
     Scalar { entered: bool },
     SkippedString,
     SkippedContainer(Skipper),
     Broken,
 }
 
+/// For each open container, whether it is an object.
+type Levels = SmallVec<[bool; 16]>;
+
 pub struct JsonWalker {
     state: WalkState,
     escaped: bool,
-    /// For each open container, whether it is an object.
-    levels: SmallVec<[bool; 16]>,
+    levels: Levels,
     key: SmallVec<[u8; MAX_KEY]>,
-    buffer: UnescapeBuffer,
 }
 
 impl Default for JsonWalker {
@@ -59,7 +62,6 @@ impl Default for JsonWalker {
             escaped: false,
             levels: SmallVec::new(),
             key: SmallVec::new(),
-            buffer: UnescapeBuffer::default(),
         }
     }
 }
@@ -82,14 +84,19 @@ impl JsonWalker {
     #[inline]
     fn step(&mut self, bytes: &[u8], visitor: &mut impl JsonVisitor) -> Option<usize> {
         let (used, next) = match &mut self.state {
+            // Most keys are short and whole, and need neither a copy nor a step for each token.
+            WalkState::BeforeKey { .. } if let Some((key, value)) = short_key(bytes) => {
+                let (used, next) = begin_value(&mut self.levels, key, bytes[value], visitor);
+                (value + used, next)
+            }
             WalkState::Key => {
                 let end = string_end(bytes, &mut self.escaped);
                 let kept = end.unwrap_or(bytes.len()).min(MAX_KEY - self.key.len());
                 self.key.extend_from_slice(&bytes[..kept]);
                 (end? + 1, WalkState::Colon)
             }
-            WalkState::String(unescaper) => {
-                match unescaper.feed(bytes, &mut self.buffer, |text| visitor.text(text)) {
+            WalkState::String(canonicalizer) => {
+                match canonicalizer.feed(bytes, |text| visitor.text(text)) {
                     Ok(end) => (end.inspect(|_| visitor.leave())?, WalkState::AfterValue),
                     Err(_) => (0, WalkState::Broken),
                 }
@@ -127,38 +134,55 @@ impl JsonWalker {
             (AfterValue, b',', Some(true)) => BeforeKey { may_close: false },
             (AfterValue, b',', Some(false)) | (Colon, b':', _) => Value { may_close: false },
             (BeforeKey { .. }, b'"', _) => Key,
-            (Value { .. }, ..) => return self.begin_value(byte, visitor),
+            (Value { .. }, ..) => {
+                let begun = begin_value(&mut self.levels, &self.key, byte, visitor);
+                self.key.clear();
+                return begun;
+            }
             _ => Broken,
         };
         (1, next)
     }
+}
 
-    #[inline]
-    fn begin_value(&mut self, first: u8, visitor: &mut impl JsonVisitor) -> (usize, WalkState) {
-        let kind = match first {
-            _ if self.levels.len() == MAX_DEPTH => return (0, WalkState::Broken),
-            b'{' => JsonKind::Object,
-            b'[' => JsonKind::Array,
-            b'"' => JsonKind::String,
-            b'n' => JsonKind::Null,
-            _ if is_scalar_byte(first) => JsonKind::Scalar,
-            _ => return (0, WalkState::Broken),
-        };
-        let entered = visitor.enter(&self.key, kind);
-        self.key.clear();
-        match (kind, entered) {
-            (JsonKind::Null | JsonKind::Scalar, _) => (0, WalkState::Scalar { entered }),
-            (JsonKind::String, true) => (1, WalkState::String(Unescaper::default())),
-            (JsonKind::String, false) => (1, WalkState::SkippedString),
-            (_, false) => (0, WalkState::SkippedContainer(Skipper::default())),
-            (JsonKind::Object, true) => {
-                self.levels.push(true);
-                (1, WalkState::BeforeKey { may_close: true })
-            }
-            (JsonKind::Array, true) => {
-                self.levels.push(false);
-                (1, WalkState::Value { may_close: true })
-            }
+#[inline]
+fn begin_value(
+    levels: &mut Levels,
+    key: &[u8],
+    first: u8,
+    visitor: &mut impl JsonVisitor,
+) -> (usize, WalkState) {
+    let kind = match first {
+        _ if levels.len() == MAX_DEPTH => return (0, WalkState::Broken),
+        b'{' => JsonKind::Object,
+        b'[' => JsonKind::Array,
+        b'"' => JsonKind::String,
+        b'n' => JsonKind::Null,
+        _ if is_scalar_byte(first) => JsonKind::Scalar,
+        _ => return (0, WalkState::Broken),
+    };
+    let entered = visitor.enter(key, kind);
+    match (kind, entered) {
+        (JsonKind::Null | JsonKind::Scalar, _) => (0, WalkState::Scalar { entered }),
+        (JsonKind::String, true) => (1, WalkState::String(Canonicalizer::default())),
+        (JsonKind::String, false) => (1, WalkState::SkippedString),
+        (_, false) => (0, WalkState::SkippedContainer(Skipper::default())),
+        (JsonKind::Object, true) => {
+            levels.push(true);
+            (1, WalkState::BeforeKey { may_close: true })
+        }
+        (JsonKind::Array, true) => {
+            levels.push(false);
+            (1, WalkState::Value { may_close: true })
         }
     }
+}
+
+/// The key that `bytes` begins with, and where its value begins.
+#[inline]
+fn short_key(bytes: &[u8]) -> Option<(&[u8], usize)> {
+    let [b'"', rest @ ..] = bytes.first_chunk::<SHORT_MEMBER>()? else { return None };
+    let (key, after) = rest.split_at(rest.iter().position(|&byte| byte == b'"' || byte == b'\\')?);
+    let value = after.strip_prefix(b"\":")?.trim_ascii_start();
+    (!value.is_empty()).then_some((key, SHORT_MEMBER - value.len()))
 }

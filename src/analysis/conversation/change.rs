@@ -27,6 +27,8 @@ struct Divergence<'a> {
     new: &'a [PromptItem],
     /// The first block that differs, when both have an item.
     block: usize,
+    /// Where that block begins in the item's text.
+    offset: u64,
 }
 
 /// The change between two turns of one conversation.
@@ -110,7 +112,9 @@ pub fn template_keys(prompt: &PromptSummary) -> Vec<u64> {
         let blocks = prompt.digest.blocks(longest);
         let samples: Vec<_> = blocks.iter().map(|it| it.sample).filter(|&it| it != 0).collect();
         let positions = [1, samples.len() / 2, samples.len().saturating_sub(1)];
-        keys.extend(positions.into_iter().filter_map(|at| samples.get(at)));
+        keys.extend(
+            positions.into_iter().filter_map(|at| samples.get(at)).map(|&it| u64::from(it)),
+        );
         keys.extend(blocks.last().map(|block| block.hash));
     }
     if !tools.is_empty() {
@@ -156,7 +160,8 @@ impl<'a> Divergence<'a> {
                 }
                 _ => 0,
             };
-            Some(Self { section, position, old, new, block })
+            let offset = new.get(position).map_or(0, |item| new_digest.offset_of(item, block));
+            Some(Self { section, position, old, new, block, offset })
         })
     }
 
@@ -170,9 +175,7 @@ impl<'a> Divergence<'a> {
                 PromptSection::Messages => ChangedIn::Message,
             },
             index: listed.map(|item| item.index),
-            offset: Some(
-                if kind == ChangeKind::Edited { self.block * BLOCK_BYTES } else { 0 } as u64
-            ),
+            offset: Some(if kind == ChangeKind::Edited { self.offset } else { 0 }),
             kind,
             unchanged_weight,
         }

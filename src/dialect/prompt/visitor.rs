@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use super::ids::BodyIds;
 use super::layout::{self, IdField, Member, MessageMember, PromptLayout};
 use crate::digest::{DigestBuilder, PromptSection, Role, chain, hash_bytes};
-use crate::tap::{JsonKind, JsonVisitor};
+use crate::tap::{JsonKind, JsonVisitor, decode_canonical};
 
 /// The most that is read of an id or a role. Claude Code's `metadata.user_id` has about 200 bytes.
 const MAX_CAPTURE: usize = 4096;
@@ -238,7 +238,7 @@ impl JsonVisitor for PromptVisitor {
         match &mut level.place {
             Place::Text { needs_break } => {
                 if std::mem::take(needs_break) {
-                    self.builder.push_text(b"\n");
+                    self.builder.push_text(br"\n");
                 }
                 self.builder.push_text(bytes);
             }
@@ -264,7 +264,7 @@ impl JsonVisitor for PromptVisitor {
             Place::Type => self.read_type(),
             Place::Id(_) if self.capture.is_empty() => {}
             Place::Id(IdField::CacheNamespace) => self.builder.set_namespace(&self.capture),
-            Place::Id(field) => self.ids.set(field, &self.capture, self.max_id),
+            Place::Id(field) => self.ids.set(field, &decode_canonical(&self.capture), self.max_id),
             _ => {}
         }
         self.capture.clear();

@@ -117,13 +117,18 @@ async fn serve_http2(
         );
     let mut connection = pin!(connection);
     let rejected = until(|| client.permit.excess > 0 && client.requests_started() > 0);
+    // A client that has just connected seldom retries if its first request meets a `GOAWAY`.
+    let drained = async {
+        proxy.limiter.draining().await;
+        until(|| client.requests_started() > 0).await;
+    };
     let reason = tokio::select! {
         biased;
         ended = &mut connection => {
             return ended.map_or_else(CloseReason::Http, |()| CloseReason::ClientClosed);
         }
         () = rejected => CloseReason::OverLimit,
-        () = proxy.limiter.draining() => CloseReason::Draining,
+        () = drained => CloseReason::Draining,
         reason = idle_timeout(client, Alpn::Http2) => reason,
     };
     connection.as_mut().graceful_shutdown();

@@ -1,5 +1,7 @@
 //! HTTP/2 peers that are driven frame by frame: flow control, stream limits and refusals.
 
+use std::time::{Duration, Instant};
+
 use bytes::Bytes;
 use h2::client::SendRequest;
 use http::{Request, Response};
@@ -61,6 +63,36 @@ fn bytes_that_wait_for_a_window_outlast_a_drain_and_come_before_a_break() {
         });
         assert_eq!((received, ended_cleanly), (LARGER_THAN_WINDOW, !breaks));
     }
+}
+
+#[test]
+fn a_connection_that_opens_as_a_drain_begins_has_its_first_request_served() {
+    // The drain closes an unused connection after a second, so a slower attempt shows nothing.
+    let was_served = eventually("an attempt within the drain's grace", || {
+        let (runtime, server) = (Runtime::new().unwrap(), RawServer::new());
+        let proxy = Launch::new(server.addr).args(&["--drain", "5m"]).start();
+        let mut busy = proxy.connect();
+        let _upstream = server.begin_stream(&mut busy);
+        let opened = Instant::now();
+        runtime.block_on(async {
+            let tcp = TcpStream::connect(proxy.addr).await.unwrap();
+            let (mut sender, mut connection) = h2::client::handshake(tcp).await.unwrap();
+            let mut pings = connection.ping_pong().unwrap();
+            tokio::spawn(connection);
+            pings.ping(h2::Ping::opaque()).await.ok()?;
+            proxy.signal(SIGTERM);
+            proxy.await_stderr("to finish");
+            let _ = pings.ping(h2::Ping::opaque()).await;
+            let sent = sender.send_request(chat().body(()).unwrap(), true);
+            (opened.elapsed() < Duration::from_millis(500)).then_some(())?;
+            let Ok((response, _)) = sent else { return Some(false) };
+            let mut upstream = server.accept();
+            upstream.request();
+            upstream.send("HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
+            Some(response.await.is_ok())
+        })
+    });
+    assert!(was_served);
 }
 
 #[test]

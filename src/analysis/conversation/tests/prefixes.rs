@@ -111,6 +111,18 @@ fn a_nonce_of_any_length_is_found_across_requests_that_share_a_template() {
 }
 
 #[test]
+fn the_offset_of_a_change_counts_the_text_and_not_its_escapes() {
+    let text = prose(5, 40_000).replace('a', "\n").replace('b', "\"").replace('c', "\\");
+    for at in [0, 1500, 30_000] {
+        let mut traffic = Traffic::new();
+        let body = |turn| chat(&format!("{}{turn}{}", &text[..at], &text[at..]), 1, turn);
+        traffic.send(call(body(1)));
+        let offset = traffic.prefix(call(body(2))).changed_at.unwrap() as usize;
+        assert!((offset..offset + 1024).contains(&at), "{offset} for {at}");
+    }
+}
+
+#[test]
 fn new_questions_and_other_documents_are_no_change() {
     let (mut traffic, instructions) = (Traffic::new(), prose(0, 300));
     for number in 1..20 {
