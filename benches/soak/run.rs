@@ -162,11 +162,8 @@ fn soak(protocol: Protocol, options: &Options) {
 
         let attempts = load.join().unwrap();
         println!("{:4.0} s  the load has ended", start.elapsed().as_secs_f64());
-        // An idle HTTP/2 connection to the upstream is closed only at its thread's next request.
-        let pooled = if protocol == Protocol::Http2Tls { options.streams / 100 + 4 } else { 0 };
         let is_back = |now: &(f64, usize)| {
-            now.0 <= idle.0 + MAX_RETAINED_MIB
-                && now.1 <= idle.1 + MAX_RETAINED_DESCRIPTORS + pooled
+            now.0 <= idle.0 + MAX_RETAINED_MIB && now.1 <= idle.1 + MAX_RETAINED_DESCRIPTORS
         };
         sleep(Duration::from_secs(15));
         let after = resource_usage(&new);

@@ -67,8 +67,7 @@ impl History {
         state
     }
 
-    pub(super) fn add(&self, now: Instant, record: &Record, gaps: &[u32]) {
-        let record = Arc::new(record.clone());
+    pub(super) fn add(&self, now: Instant, record: Arc<Record>, gaps: &[u32]) {
         let mut state = self.at(now);
         let model = state.model_key(record.context.proxy_index, record.model(), served(&record));
         let bucket = state.bucket();
@@ -176,8 +175,8 @@ impl Sink for PageSink {
         "page"
     }
 
-    fn record(&mut self, record: &Record, gaps: &[u32]) {
-        self.0.add(Instant::now(), record, gaps);
+    fn record(&mut self, record: &Arc<Record>, gaps: &[u32]) {
+        self.0.add(Instant::now(), record.clone(), gaps);
     }
 
     fn gaps(&mut self, batch: &GapBatch) {

@@ -87,7 +87,7 @@ impl Sink for SummarySink {
         "summary"
     }
 
-    fn record(&mut self, record: &Record, _gaps: &[u32]) {
+    fn record(&mut self, record: &Arc<Record>, _gaps: &[u32]) {
         self.summary().add(record);
     }
 }

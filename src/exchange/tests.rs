@@ -28,8 +28,8 @@ impl Sink for ChannelSink {
         "test"
     }
 
-    fn record(&mut self, record: &Record, _gaps: &[u32]) {
-        self.0.send(record.clone()).unwrap();
+    fn record(&mut self, record: &Arc<Record>, _gaps: &[u32]) {
+        self.0.send(Record::clone(record)).unwrap();
     }
 }
 

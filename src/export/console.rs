@@ -92,7 +92,7 @@ impl Sink for ConsoleSink {
         sink::CONSOLE
     }
 
-    fn record(&mut self, record: &Record, _gaps: &[u32]) {
+    fn record(&mut self, record: &Arc<Record>, _gaps: &[u32]) {
         #[derive(serde::Serialize)]
         struct Fields<'a> {
             message: &'a str,

@@ -18,7 +18,7 @@ use crate::record::Record;
 const BATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 enum ExportItem {
-    Record(Box<Record>, Vec<u32>),
+    Record(Arc<Record>, Vec<u32>),
     Gaps(GapBatch),
 }
 
@@ -58,7 +58,7 @@ impl Exporter {
     /// `gaps` holds the request's gaps, in microseconds, that no batch has carried.
     pub fn record(&self, record: Record, gaps: Vec<u32>) {
         // Batches of gaps can fill only half of the queue.
-        self.push(ExportItem::Record(Box::new(record), gaps), self.0.capacity.saturating_mul(2));
+        self.push(ExportItem::Record(Arc::new(record), gaps), self.0.capacity.saturating_mul(2));
     }
 
     pub fn gaps(&self, batch: GapBatch) {

@@ -1,6 +1,7 @@
 //! Prints a hint, once each, about broken replies, cache misses and data that streamtap cannot see.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use super::cache_hints::CacheHints;
 use super::conventions::hosted_provider;
@@ -148,7 +149,7 @@ impl Sink for HintSink {
         sink::HINTS
     }
 
-    fn record(&mut self, record: &Record, _gaps: &[u32]) {
+    fn record(&mut self, record: &Arc<Record>, _gaps: &[u32]) {
         for field in &record.context.unknown_fields {
             if self.is_new(field) {
                 tracing::warn!("{}", unknown_field_warning(field));

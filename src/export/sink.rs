@@ -1,5 +1,7 @@
 //! The interface that every consumer of records implements.
 
+use std::sync::Arc;
+
 use crate::record::{Api, Record};
 
 /// Takes finished records and gaps on the export thread. It must not wait for I/O there.
@@ -8,7 +10,7 @@ pub trait Sink: Send {
     fn name(&self) -> &'static str;
 
     /// `gaps` holds the request's gaps, in microseconds, that no earlier batch carried.
-    fn record(&mut self, record: &Record, gaps: &[u32]);
+    fn record(&mut self, record: &Arc<Record>, gaps: &[u32]);
 
     fn gaps(&mut self, _batch: &GapBatch) {}
 }

@@ -23,7 +23,7 @@ impl Sink for PanickingSink {
         "panics"
     }
 
-    fn record(&mut self, _: &Record, _: &[u32]) {
+    fn record(&mut self, _: &Arc<Record>, _: &[u32]) {
         panic!("a sink's bug");
     }
 }
@@ -36,7 +36,7 @@ impl Sink for BlockingSink {
         "blocks"
     }
 
-    fn record(&mut self, _: &Record, _: &[u32]) {
+    fn record(&mut self, _: &Arc<Record>, _: &[u32]) {
         self.0.recv().ok();
     }
 }

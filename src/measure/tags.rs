@@ -147,11 +147,19 @@ impl TagScanner {
     }
 
     /// Returns whether all the text up to and including `c` is now known to be reasoning.
+    #[inline]
     fn step(&mut self, c: char, known: &ReasoningTags) -> bool {
-        let cannot_close = self.partial.length == 0 && !known.may_close(c.encode_utf8(&mut [0; 4]));
-        if self.state == TagState::Answer || (self.state == TagState::Untagged && cannot_close) {
-            return false;
+        let cannot_close = self.partial.length == 0 && !known.may_close[first_byte(c)];
+        match self.state {
+            TagState::Answer => false,
+            TagState::Untagged if cannot_close => false,
+            TagState::Inside(_) if cannot_close => true,
+            _ => self.match_tags(c, known),
         }
+    }
+
+    #[inline(never)]
+    fn match_tags(&mut self, c: char, known: &ReasoningTags) -> bool {
         let tags = 0..u8::try_from(known.pairs.len() * 2).unwrap_or(u8::MAX - 1);
         let closing = tags.clone().skip(1).step_by(2);
         let state = self.state;
@@ -184,7 +192,7 @@ impl TagScanner {
         tags: impl Iterator<Item = u8> + Clone,
         known: &ReasoningTags,
     ) -> bool {
-        if self.partial.length == 0 && !known.may_close(c.encode_utf8(&mut [0; 4])) {
+        if self.partial.length == 0 && !known.may_close[first_byte(c)] {
             return false;
         }
         let matched = self.matched(known);
@@ -205,7 +213,7 @@ impl TagScanner {
         mut tags: impl Iterator<Item = u8>,
         known: &ReasoningTags,
     ) -> Option<u8> {
-        let first = usize::from(c.encode_utf8(&mut [0; 4]).as_bytes()[0]);
+        let first = first_byte(c);
         if start.is_empty() && !known.may_open[first] && !known.may_close[first] {
             return None;
         }
@@ -221,6 +229,11 @@ impl TagScanner {
     fn matched<'a>(&self, known: &'a ReasoningTags) -> &'a str {
         &known.spelling(self.partial.tag)[..self.partial.length.into()]
     }
+}
+
+#[inline]
+fn first_byte(c: char) -> usize {
+    c.encode_utf8(&mut [0; 4]).as_bytes()[0].into()
 }
 
 /// How many bytes at the start of a choice's whole, decoded text are reasoning.

@@ -1,13 +1,14 @@
 //! Decides which of the names that clients choose get figures of their own.
 
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use ahash::AHashMap;
 
 /// A capped set of names. Those that have only ever failed have a smaller cap of their own, so
 /// that made-up names cannot crowd out real ones.
 #[derive(Debug)]
 pub struct CardinalityLimiter {
-    members: HashMap<Arc<str>, AdmittedValue>,
+    members: AHashMap<Arc<str>, AdmittedValue>,
     unproven: usize,
     max_proven: usize,
     max_unproven: usize,
@@ -22,7 +23,7 @@ struct AdmittedValue {
 
 impl CardinalityLimiter {
     pub fn new(max_proven: usize, max_unproven: usize) -> Self {
-        Self { members: HashMap::new(), unproven: 0, max_proven, max_unproven }
+        Self { members: AHashMap::new(), unproven: 0, max_proven, max_unproven }
     }
 
     /// The shared copy of `name`, or `None` if there is no room for it.

@@ -87,18 +87,21 @@ pub struct BoundedBuf {
 impl BoundedBuf {
     const FIRST_ROOM: usize = 256;
 
+    #[inline]
     pub fn push(&mut self, more: &[u8], limit: usize, memory: &mut MemoryReservation) {
-        if self.overflowed {
-            return;
-        }
         let needed = self.bytes.len() + more.len();
-        if needed <= limit && (needed <= self.bytes.capacity() || self.grow(needed, limit, memory))
-        {
+        if needed <= limit.min(self.bytes.capacity()) || self.make_room(needed, limit, memory) {
             self.bytes.extend_from_slice(more);
-        } else {
+        }
+    }
+
+    #[cold]
+    fn make_room(&mut self, needed: usize, limit: usize, memory: &mut MemoryReservation) -> bool {
+        if self.overflowed || needed > limit || !self.grow(needed, limit, memory) {
             self.release(memory);
             self.overflowed = true;
         }
+        !self.overflowed
     }
 
     fn grow(&mut self, needed: usize, limit: usize, memory: &mut MemoryReservation) -> bool {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::skip::{Skipper, is_scalar_byte, string_end};
+use super::skip::{Skipper, is_scalar_byte, short_key, string_end};
 use super::text::whole_start;
 use super::{BoundedBuf, MemoryReservation};
 
@@ -195,6 +195,12 @@ impl Reducer {
         listener: &mut impl ProseListener,
     ) -> Option<usize> {
         match self.state {
+            ParseState::BeforeKey { .. } if let Some((key, value)) = short_key(bytes) => {
+                self.key.clear();
+                self.key.extend_from_slice(key);
+                self.state = ParseState::Value { may_close: false };
+                Some(value)
+            }
             ParseState::Key => {
                 let end = string_end(bytes, &mut self.escaped);
                 let room = MAX_KEY + 1 - self.key.len();
@@ -251,6 +257,7 @@ impl Reducer {
         }
     }
 
+    #[inline]
     fn between_tokens(&mut self, byte: u8, memory: &mut MemoryReservation) -> usize {
         let in_object = self.levels.last().map(|level| level.is_object);
         self.state = match (self.state, byte, in_object) {
@@ -361,12 +368,13 @@ impl Reducer {
             self.write(b",", memory);
         }
         if is_object {
-            for part in [b"\"", &self.key[..], b"\":"] {
-                self.out.push(part, self.prose_room + STRUCTURE_ROOM, memory);
-            }
+            self.write(b"\"", memory);
+            self.out.push(&self.key, self.prose_room + STRUCTURE_ROOM, memory);
+            self.write(b"\":", memory);
         }
     }
 
+    #[inline]
     fn write(&mut self, bytes: &[u8], memory: &mut MemoryReservation) {
         self.out.push(bytes, self.prose_room + STRUCTURE_ROOM, memory);
     }

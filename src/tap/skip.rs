@@ -4,6 +4,8 @@ use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 use memchr::memchr;
 
+/// How far ahead a key and the start of its value are looked for at once.
+const SHORT_MEMBER: usize = 32;
 const LANES: usize = 64;
 const ODD_LANES: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 
@@ -55,6 +57,16 @@ fn skip_escaped_quotes<S: Simd>(simd: S, bytes: &[u8]) -> usize {
         (at, carry) = (at + LANES, escapes >> (LANES - 1));
     }
     at - carry as usize
+}
+
+/// The key that `bytes` begins with, and where its value begins, if both are near and plain.
+#[inline]
+pub fn short_key(bytes: &[u8]) -> Option<(&[u8], usize)> {
+    let near = &bytes[..bytes.len().min(SHORT_MEMBER)];
+    let rest = near.strip_prefix(b"\"")?;
+    let (key, after) = rest.split_at(rest.iter().position(|&byte| byte == b'"' || byte == b'\\')?);
+    let value = after.strip_prefix(b"\":")?.trim_ascii_start();
+    (!value.is_empty()).then_some((key, near.len() - value.len()))
 }
 
 /// The bytes of numbers and of words such as `null`.

@@ -25,6 +25,9 @@ impl<'a> Text<'a> {
 
     /// The decoded start, up to `max_bytes` long.
     pub fn clipped(self, max_bytes: usize) -> String {
+        if self.0.len() <= max_bytes {
+            return self.decode().into_owned();
+        }
         let mut kept = String::with_capacity(self.0.len().min(max_bytes));
         for c in self.chars() {
             if kept.len() + c.len_utf8() > max_bytes {

@@ -3,12 +3,10 @@
 use smallvec::SmallVec;
 
 use super::canonical::Canonicalizer;
-use super::skip::{Skipper, is_scalar_byte, string_end};
+use super::skip::{Skipper, is_scalar_byte, short_key, string_end};
 
 /// A longer key is cut to this.
 const MAX_KEY: usize = 64;
-/// How far ahead a key and the start of its value are looked for at once.
-const SHORT_MEMBER: usize = 32;
 /// serde_json's own limit. Skipped values may lie deeper.
 const MAX_DEPTH: usize = 128;
 
@@ -176,13 +174,4 @@ fn begin_value(
             (1, WalkState::Value { may_close: true })
         }
     }
-}
-
-/// The key that `bytes` begins with, and where its value begins.
-#[inline]
-fn short_key(bytes: &[u8]) -> Option<(&[u8], usize)> {
-    let [b'"', rest @ ..] = bytes.first_chunk::<SHORT_MEMBER>()? else { return None };
-    let (key, after) = rest.split_at(rest.iter().position(|&byte| byte == b'"' || byte == b'\\')?);
-    let value = after.strip_prefix(b"\":")?.trim_ascii_start();
-    (!value.is_empty()).then_some((key, SHORT_MEMBER - value.len()))
 }

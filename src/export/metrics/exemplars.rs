@@ -1,10 +1,11 @@
 //! Exemplars, which link a histogram's bucket to a trace. The SDK does not collect them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
+use ahash::AHashSet;
 use opentelemetry::KeyValue;
 use opentelemetry_proto::tonic::common::v1 as proto;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
@@ -16,7 +17,7 @@ use crate::record::{Record, SpanId, TraceId};
 /// The spans that were just queued for export. The span sink adds them and the metrics sink, which
 /// runs next, removes them, so that no exemplar names a span that was sampled out or dropped.
 #[derive(Clone, Default)]
-pub struct KeptSpans(Arc<Mutex<HashSet<SpanId>>>);
+pub struct KeptSpans(Arc<Mutex<AHashSet<SpanId>>>);
 
 impl KeptSpans {
     pub fn insert(&self, span_id: SpanId) {

@@ -33,7 +33,7 @@ mod tests {
             *random.choice(values).unwrap()
         }
         let random = &mut fastrand::Rng::with_seed(1);
-        metrics.sink.record(&with_every_figure(), &[10_000]);
+        metrics.sink.record(&with_every_figure().into(), &[10_000]);
         for _ in 0..5000 {
             let full = with_every_figure();
             let record = Record {
@@ -55,7 +55,7 @@ mod tests {
                 ttft_ms: full.ttft_ms.filter(|_| random.bool()),
                 ..full
             };
-            metrics.sink.record(&record, &[10_000]);
+            metrics.sink.record(&record.into(), &[10_000]);
         }
         let text = metrics.prometheus.render();
         let series = text.lines().filter(|line| line.contains("request_model=\"m\"")).count();

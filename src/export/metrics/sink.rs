@@ -37,7 +37,7 @@ impl Sink for MetricsSink {
         sink::METRICS
     }
 
-    fn record(&mut self, record: &Record, gaps: &[u32]) {
+    fn record(&mut self, record: &Arc<Record>, gaps: &[u32]) {
         let span_kept = self.kept_spans.remove(record.span_id);
         self.resolver.write().unwrap_or_else(PoisonError::into_inner).admit(record);
         let resolver = &*self.resolver.read().unwrap_or_else(PoisonError::into_inner);

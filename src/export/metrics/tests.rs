@@ -21,7 +21,7 @@ pub fn start(settings: &Settings) -> MetricsPipeline {
 
 fn scrape(settings: &Settings, records: impl IntoIterator<Item = Record>) -> String {
     let mut metrics = start(settings);
-    records.into_iter().for_each(|record| metrics.sink.record(&record, &[]));
+    records.into_iter().for_each(|record| metrics.sink.record(&record.into(), &[]));
     metrics.prometheus.render()
 }
 
@@ -72,8 +72,8 @@ fn every_metric_is_scraped_under_its_documented_name() {
     let lag = Arc::new(crate::lag::LagMonitor::new([thread.handle().clone()]));
     metrics.process.observe_forwarding(ForwardingStats { tap_memory: Box::new(|| 5000), lag });
     metrics.connections.stats(0).count_checkout(Some(std::time::Duration::from_millis(2)));
-    metrics.sink.record(&full, &[10_000; 63]);
-    metrics.sink.record(&failed("m"), &[]);
+    metrics.sink.record(&full.into(), &[10_000; 63]);
+    metrics.sink.record(&failed("m").into(), &[]);
     let text = metrics.prometheus.render();
 
     let mut scraped: Vec<_> =
@@ -135,7 +135,7 @@ fn a_slow_client_keeps_only_its_ttft_and_undistorted_gaps_in_the_latency_histogr
     let mut record = completed("m");
     record.notes.insert(Note::SlowClient);
     let mut metrics = start(&settings());
-    metrics.sink.record(&record, &[10_000, 2_300_000]);
+    metrics.sink.record(&record.into(), &[10_000, 2_300_000]);
     let text = metrics.prometheus.render();
     let timed = text.lines().filter_map(|line| line.strip_suffix("_seconds histogram"));
     assert_eq!(
@@ -230,8 +230,8 @@ fn the_gaps_of_a_models_first_stream_follow_its_outcome() {
     let mut metrics = start(&settings());
     metrics.sink.gaps(&batch("good"));
     metrics.sink.gaps(&batch("bad"));
-    metrics.sink.record(&completed("good"), &[10_000]);
-    metrics.sink.record(&failed("bad"), &[]);
+    metrics.sink.record(&completed("good").into(), &[10_000]);
+    metrics.sink.record(&failed("bad").into(), &[]);
     metrics.sink.gaps(&batch("good"));
     let text = metrics.prometheus.render();
     assert_eq!(values(&text, GAPS, &["request_model=\"good\""]), [201.0]);

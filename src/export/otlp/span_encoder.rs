@@ -7,26 +7,31 @@
 use std::io;
 use std::mem::take;
 
-use opentelemetry::Value;
 use opentelemetry::trace::SpanKind;
+use opentelemetry::{KeyValue, Value};
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
+use opentelemetry_proto::tonic::common::v1::AnyValue;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, ScopeSpans, Span};
 use opentelemetry_proto::transform::common::tonic::ResourceAttributesWithSchema;
 use opentelemetry_sdk::trace::SpanData;
 use prost::Message;
-use prost::encoding::{WireType, bytes, encode_key, encode_varint, message};
+use prost::encoding::{WireType, bytes, double, encode_key, encode_varint, int64};
 
 use super::message::{EncodedMessage, MAX_MESSAGE_BYTES, compress, encode};
 use crate::config::{OtlpProtocol, OtlpTarget, Settings};
 use crate::export::conventions;
 
-/// Field numbers in `trace_service.proto` and `trace.proto`.
+/// Field numbers in `trace_service.proto`, `trace.proto` and `common.proto`.
 const REQUEST_RESOURCE_SPANS: u32 = 1;
 const RESOURCE_SCOPE_SPANS: u32 = 2;
 const SCOPE_SPANS: u32 = 2;
 const SPAN_ATTRIBUTES: u32 = 9;
+const ATTRIBUTE_KEY: u32 = 1;
+const ATTRIBUTE_VALUE: u32 = 2;
+const STRING_VALUE: u32 = 1;
+const INT_VALUE: u32 = 3;
+const DOUBLE_VALUE: u32 = 4;
 
 const TYPICAL_SPAN_BYTES: usize = 2560;
 
@@ -66,17 +71,13 @@ impl SpanEncoder {
         let (mut messages, mut items) = (Vec::new(), 0);
         let mut scope_spans = Vec::with_capacity(requests * TYPICAL_SPAN_BYTES);
         scope_spans.extend_from_slice(&self.scope_spans);
-        let (mut encoded, mut attribute) = (Vec::new(), KeyValue::default());
+        let mut encoded = Vec::new();
         for mut span in spans {
             let (is_request, attributes) =
                 (span.span_kind == SpanKind::Client, take(&mut span.attributes));
             encoded.clear();
             Span::from(span).encode(&mut encoded)?;
-            for opentelemetry::KeyValue { key, value, .. } in attributes {
-                key.as_str().clone_into(&mut attribute.key);
-                attribute.value = Some(any_value(value));
-                message::encode(SPAN_ATTRIBUTES, &attribute, &mut encoded);
-            }
+            attributes.iter().for_each(|attribute| encode_attribute(attribute, &mut encoded));
             if items > 0 && scope_spans.len() + encoded.len() > MAX_MESSAGE_BYTES {
                 messages.push(self.message(&scope_spans, take(&mut items), target)?);
                 scope_spans.truncate(self.scope_spans.len());
@@ -113,10 +114,56 @@ impl SpanEncoder {
     }
 }
 
-/// The library's own conversion copies a string by formatting it.
-fn any_value(value: Value) -> AnyValue {
-    match value {
-        Value::String(text) => AnyValue { value: Some(any_value::Value::StringValue(text.into())) },
-        other => other.into(),
+/// A span has some fifty attributes, and building a message for each would be most of its cost.
+fn encode_attribute(KeyValue { key, value, .. }: &KeyValue, span: &mut Vec<u8>) {
+    append_field(SPAN_ATTRIBUTES, span, |attribute| {
+        append_field(ATTRIBUTE_KEY, attribute, |it| it.extend_from_slice(key.as_str().as_bytes()));
+        append_field(ATTRIBUTE_VALUE, attribute, |any| match value {
+            Value::String(text) => {
+                append_field(STRING_VALUE, any, |it| {
+                    it.extend_from_slice(text.as_str().as_bytes())
+                });
+            }
+            Value::I64(number) => int64::encode(INT_VALUE, number, any),
+            Value::F64(number) => double::encode(DOUBLE_VALUE, number, any),
+            other => AnyValue::from(other.clone()).encode_raw(any),
+        });
+    });
+}
+
+/// Appends a length-delimited field with a number below 16. Most lengths take one byte.
+#[inline]
+fn append_field(number: u32, message: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) {
+    message.extend_from_slice(&[(number << 3) as u8 | WireType::LengthDelimited as u8, 0]);
+    let start = message.len();
+    write(message);
+    match message.len() - start {
+        length @ ..0x80 => message[start - 1] = length as u8,
+        length => {
+            let mut varint = Vec::new();
+            encode_varint(length as u64, &mut varint);
+            message.splice(start - 1..start, varint);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use opentelemetry::Array;
+
+    use super::*;
+
+    #[test]
+    fn attributes_are_encoded_as_the_library_encodes_them() {
+        let texts = (0..300).chain([20_000]).map(|length| Value::from("é".repeat(length) + "a"));
+        let list = Value::Array(Array::String(vec!["a".repeat(200).into()]));
+        let others =
+            [0.into(), (-1).into(), 0.0.into(), 0.25.into(), false.into(), "".into(), list];
+        for value in texts.chain(others) {
+            let (attribute, mut encoded) = (KeyValue::new("key", value), Vec::new());
+            encode_attribute(&attribute, &mut encoded);
+            let span = Span { attributes: vec![(&attribute).into()], ..Span::default() };
+            assert_eq!(encoded, span.encode_to_vec());
+        }
     }
 }

@@ -39,7 +39,7 @@ const DEFAULT_SCHEDULE_DELAY: Duration = Duration::from_secs(1);
 
 pub struct SpanSink {
     sampling: Sampling,
-    queue: mpsc::Sender<Box<Record>>,
+    queue: mpsc::Sender<Arc<Record>>,
     target_batch_size: usize,
     batch_ready: Arc<Notify>,
     unsent: Arc<AtomicU64>,
@@ -48,7 +48,7 @@ pub struct SpanSink {
 }
 
 pub struct SpanSender {
-    queue: mpsc::Receiver<Box<Record>>,
+    queue: mpsc::Receiver<Arc<Record>>,
     max_batch_size: usize,
     schedule_delay: Duration,
     batch_ready: Arc<Notify>,
@@ -96,14 +96,14 @@ impl Sink for SpanSink {
         sink::SPANS
     }
 
-    fn record(&mut self, record: &Record, _gaps: &[u32]) {
+    fn record(&mut self, record: &Arc<Record>, _gaps: &[u32]) {
         if !should_export(&self.sampling, record) {
             return;
         }
         let error = match self.queue.try_reserve() {
             Ok(permit) => {
                 self.unsent.fetch_add(1, Relaxed);
-                permit.send(Box::new(record.clone()));
+                permit.send(record.clone());
                 self.kept.insert(record.span_id);
                 if self.queue.max_capacity() - self.queue.capacity() >= self.target_batch_size {
                     self.batch_ready.notify_one();
@@ -147,7 +147,7 @@ impl SpanSender {
         let mut records = Vec::new();
         let count = self.queue.recv_many(&mut records, self.max_batch_size).await;
         self.delivery.enqueue(count as u64, |target| {
-            let spans = records.into_iter().flat_map(|record| self.builder.build(*record));
+            let spans = records.into_iter().flat_map(|record| self.builder.build(&record));
             self.encoder.encode(spans, count, target)
         });
         // The delivery counts them from here on.

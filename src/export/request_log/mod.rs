@@ -108,7 +108,7 @@ impl Sink for RequestLog {
         sink::LOG
     }
 
-    fn record(&mut self, record: &Record, _gaps: &[u32]) {
+    fn record(&mut self, record: &Arc<Record>, _gaps: &[u32]) {
         let shared = &*self.0;
         let mut line = Line::with_capacity(TYPICAL_RECORD_BYTES);
         if serde_json::to_writer(&mut line, record).is_err() {

@@ -1,7 +1,5 @@
 //! A record's figures as span attributes. What was not observed has no attribute.
 
-use std::mem::take;
-
 use opentelemetry::{Array, KeyValue, StringValue, Value};
 
 use crate::export::conventions::{ErrorType, ProxyAttributes, operation};
@@ -10,13 +8,8 @@ use crate::record::{Finish, Micros, Record, TokenSource, Transport};
 
 const TYPICAL_ATTRIBUTE_COUNT: usize = 64;
 
-/// Takes the record's strings. The most useful attributes come first, since a limit on their
-/// number keeps the first.
-pub fn attributes(
-    record: &mut Record,
-    proxy: &ProxyAttributes,
-    timing_only: bool,
-) -> Vec<KeyValue> {
+/// The most useful attributes come first, since a limit on their number keeps the first.
+pub fn attributes(record: &Record, proxy: &ProxyAttributes, timing_only: bool) -> Vec<KeyValue> {
     let mut list = AttributeList(Vec::with_capacity(TYPICAL_ATTRIBUTE_COUNT));
     list.add(OUTCOME, Some(record.outcome.name()));
     list.0.extend(ErrorType::of(record.outcome, record.status).map(ErrorType::attribute));
@@ -36,13 +29,13 @@ pub fn attributes(
 pub(super) struct AttributeList(Vec<KeyValue>);
 
 impl AttributeList {
-    fn model_call(&mut self, record: &mut Record, proxy: &ProxyAttributes) {
+    fn model_call(&mut self, record: &Record, proxy: &ProxyAttributes) {
         self.add(OPERATION, Some(operation(record.api)));
         self.add(PROVIDER, Some(proxy.provider(record.api)));
-        self.add(REQUEST_MODEL, record.request_model.take());
-        self.add(RESPONSE_MODEL, record.response_model.take());
-        self.add(RESPONSE_ID, record.response_id.take());
-        self.strings(FINISH_REASONS, take(&mut record.finish_reasons));
+        self.add(REQUEST_MODEL, record.request_model.clone());
+        self.add(RESPONSE_MODEL, record.response_model.clone());
+        self.add(RESPONSE_ID, record.response_id.clone());
+        self.strings(FINISH_REASONS, record.finish_reasons.iter().cloned());
         self.time(
             if record.streamed { FIRST_CHUNK } else { PLAIN_FIRST_CHUNK },
             record.first_chunk_ms,
@@ -77,11 +70,11 @@ impl AttributeList {
     }
 
     /// Even a model's name under `gen_ai.` makes Langfuse count a model call.
-    fn timing_only_call(&mut self, record: &mut Record) {
-        self.add(PLAIN_REQUEST_MODEL, record.request_model.take());
-        self.add(PLAIN_RESPONSE_MODEL, record.response_model.take());
-        self.add(PLAIN_RESPONSE_ID, record.response_id.take());
-        self.strings(PLAIN_FINISH_REASONS, take(&mut record.finish_reasons));
+    fn timing_only_call(&mut self, record: &Record) {
+        self.add(PLAIN_REQUEST_MODEL, record.request_model.clone());
+        self.add(PLAIN_RESPONSE_MODEL, record.response_model.clone());
+        self.add(PLAIN_RESPONSE_ID, record.response_id.clone());
+        self.strings(PLAIN_FINISH_REASONS, record.finish_reasons.iter().cloned());
         self.time(PLAIN_FIRST_CHUNK, record.first_chunk_ms);
         self.count(PLAIN_INPUT_TOKENS, record.input_tokens);
         self.count(PLAIN_OUTPUT_TOKENS, record.output_tokens);
@@ -125,25 +118,25 @@ impl AttributeList {
         self.time(DECODE_TIME, record.server.decode_ms);
     }
 
-    fn http_exchange(&mut self, record: &mut Record, proxy: &ProxyAttributes) {
-        self.add(REQUEST_ID, record.request_id.take());
+    fn http_exchange(&mut self, record: &Record, proxy: &ProxyAttributes) {
+        self.add(REQUEST_ID, record.request_id.clone());
         self.add(INSTANCE, Some(record.instance.clone()));
         self.add(PROXY, Some(proxy.name.clone()));
         self.add(PID, record.pid.map(i64::from));
-        self.add(UPSTREAM, record.upstream.take());
-        self.add(REPLICA, record.replica.take());
+        self.add(UPSTREAM, record.upstream.clone());
+        self.add(REPLICA, record.replica.clone());
         self.add(TRANSPORT, record.transport.map(Transport::name));
-        self.add(CLIENT, record.client.take());
+        self.add(CLIENT, record.client.clone());
         self.add(RETRY_COUNT, record.retry_count.map(i64::from));
         self.add(API, Some(record.api.name()));
         self.add(SERVER_ADDRESS, Some(proxy.host.clone()));
         self.add(SERVER_PORT, Some(i64::from(proxy.port)));
-        self.add(URL_PATH, Some(take(&mut record.path)));
+        self.add(URL_PATH, Some(record.path.clone()));
         self.add(STATUS_CODE, record.status.map(i64::from));
         self.add(STREAMED, Some(record.streamed));
         self.add(FINISH, record.finish.map(Finish::name));
         self.add(ENDED_IN, Some(record.ended_in.name()));
-        if let Some(error) = record.error.take() {
+        if let Some(error) = record.error.clone() {
             self.add(UPSTREAM_ERROR_TYPE, error.kind);
             self.add(UPSTREAM_ERROR_CODE, error.code);
         }
@@ -152,8 +145,8 @@ impl AttributeList {
         self.count(REASONING_EVENTS, record.reasoning_events);
         self.count(IN_FLIGHT, Some(record.in_flight.into()));
         self.strings(NOTES, record.notes.iter().map(|note| note.name()));
-        for (name, value) in take(&mut record.labels) {
-            self.0.push(KeyValue::new(format!("{LABEL_PREFIX}{name}"), value));
+        for (name, value) in &record.labels {
+            self.0.push(KeyValue::new(format!("{LABEL_PREFIX}{name}"), value.clone()));
         }
     }
 

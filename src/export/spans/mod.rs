@@ -43,7 +43,7 @@ impl SpanBuilder {
     }
 
     /// The record's span, and then its phases' if those are on.
-    pub fn build(&self, mut record: Record) -> Vec<SpanData> {
+    pub fn build(&self, record: &Record) -> Vec<SpanData> {
         let name = match record.model() {
             Some(model) => [operation(record.api), " ", model].concat(),
             None => operation(record.api).into(),
@@ -51,7 +51,7 @@ impl SpanBuilder {
         let mut span = SpanData {
             name: name.into(),
             span_kind: SpanKind::Client,
-            ..self.empty_span(&record, record.span_id, Micros::ZERO, record.duration_ms)
+            ..self.empty_span(record, record.span_id, Micros::ZERO, record.duration_ms)
         };
         if let Some(parent) = &record.context.parent {
             span.parent_span_id = parent.span_id.0.into();
@@ -60,18 +60,18 @@ impl SpanBuilder {
         if record.outcome.is_error() {
             span.status = Status::error(record.outcome.name());
         }
-        span.events.events = events(&record);
+        span.events.events = events(record);
         span.links.links = record.context.links.iter().map(link).collect();
         let proxy = &self.proxies[record.context.proxy_index];
-        span.attributes = attributes::attributes(&mut record, proxy, self.timing_only);
+        span.attributes = attributes::attributes(record, proxy, self.timing_only);
         self.limits.apply(&mut span);
 
         let mut spans = vec![span];
         if self.phase_spans {
-            spans.extend(phases(&record).map(|(phase, from, to)| SpanData {
+            spans.extend(phases(record).map(|(phase, from, to)| SpanData {
                 name: phase.name().into(),
                 parent_span_id: record.span_id.0.into(),
-                ..self.empty_span(&record, SpanId::random(), from, to)
+                ..self.empty_span(record, SpanId::random(), from, to)
             }));
         }
         spans

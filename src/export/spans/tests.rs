@@ -5,7 +5,7 @@ use crate::export::fixtures::{completed, failed, settings};
 use crate::record::{Finish, Interval, Outcome, Parent, TokenSource};
 
 fn build_with(settings: &Settings, limits: SpanLimits, record: Record) -> Vec<SpanData> {
-    SpanBuilder::new(settings, limits).build(record)
+    SpanBuilder::new(settings, limits).build(&record)
 }
 
 fn build(record: Record) -> SpanData {

@@ -21,9 +21,10 @@ use crate::proxy::common::failure::Failure;
 /// A server that ends a connection after some number of requests refuses those then under way.
 /// nginx's default of 1,000 is the lowest in wide use, so the proxy moves on first.
 const MAX_REQUESTS_PER_CONNECTION: usize = 900;
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Http2Pool(Mutex<Vec<Http2Connection>>);
+pub struct Http2Pool(Arc<Mutex<Vec<Http2Connection>>>);
 
 struct Http2Connection {
     sender: http2::SendRequest<ReplayBody>,
@@ -57,18 +58,39 @@ impl Http2Pool {
         let find = async {
             // The lock is held while connecting, so that a burst opens one connection.
             let mut all = self.0.lock().await;
-            all.retain(|pooled| pooled.is_usable(proxy));
+            all.retain(|pooled| pooled.is_usable(proxy.timeouts.pool_idle));
             if let Some(pooled) = all.iter_mut().find(|pooled| pooled.has_room()) {
                 return Ok((pooled.checkout(), None));
             }
             let start = Instant::now();
             let opened = all.push_mut(Http2Connection::open(proxy).await?);
+            tokio::spawn(close_when_unusable(
+                self.0.clone(),
+                opened.opened,
+                proxy.timeouts.pool_idle,
+            ));
             Ok((opened.checkout(), Some(start.elapsed())))
         };
         let limit = proxy.dialer.timeout;
         pingora_timeout::timeout(limit, find).await.unwrap_or_else(|_| {
             Err(Failure::connect_failed(&proxy.settings.upstream, &DialError::TimedOut(limit)))
         })
+    }
+}
+
+/// Removes the connection that was `opened` then, even if no further request comes to find it.
+async fn close_when_unusable(
+    pool: Arc<Mutex<Vec<Http2Connection>>>,
+    opened: Instant,
+    pool_idle: Duration,
+) {
+    loop {
+        pingora_timeout::sleep(SWEEP_INTERVAL).await;
+        let mut all = pool.lock().await;
+        all.retain(|pooled| pooled.is_usable(pool_idle));
+        if !all.iter().any(|pooled| pooled.opened == opened) {
+            return;
+        }
     }
 }
 
@@ -123,9 +145,8 @@ impl Http2Connection {
         Arc::strong_count(&self.last_used) - 1
     }
 
-    fn is_usable(&self, proxy: &ProxyContext) -> bool {
-        let stale =
-            self.streams() == 0 && self.last_used.get().elapsed() >= proxy.timeouts.pool_idle;
+    fn is_usable(&self, pool_idle: Duration) -> bool {
+        let stale = self.streams() == 0 && self.last_used.get().elapsed() >= pool_idle;
         let expired = self.requests >= MAX_REQUESTS_PER_CONNECTION
             || self.opened.elapsed() >= MAX_CONNECTION_AGE;
         !(self.sender.is_closed() || stale || expired)

@@ -20,7 +20,7 @@ use super::log::LogSource;
 use crate::analysis::note_for;
 use crate::record::{Note, Prefix, Record, Session, SpanId};
 
-/// A request takes about 1 KiB, with its hashes and its correction.
+/// A request takes up to 2 KiB, with its hashes and its correction.
 const MAX_JOINED_REQUESTS: usize = 250_000;
 
 struct Correction {
@@ -30,7 +30,7 @@ struct Correction {
 
 /// What the joined logs show, where that differs from what a request's own process saw.
 #[derive(Default)]
-pub struct Corrections(HashMap<SpanId, Correction>);
+pub struct Corrections(HashMap<SpanId, Box<Correction>>);
 
 impl Corrections {
     /// There are none if one process wrote all the logs, or if they can be read only once.
@@ -66,8 +66,8 @@ impl Corrections {
             let session = session.filter(|session| Some(session) != request.session.as_ref());
             let prefix = prefixes.revise(request, previous, earlier);
             if session.is_some() || prefix.is_some() {
-                corrections
-                    .insert(request.span_id, Correction { session: session.clone(), prefix });
+                let correction = Correction { session: session.clone(), prefix };
+                corrections.insert(request.span_id, Box::new(correction));
             }
             let request = &mut requests[position];
             request.session = session.or(request.session.take());
@@ -78,7 +78,8 @@ impl Corrections {
     }
 
     pub fn apply(&self, record: &mut Record) {
-        let Some(Correction { session, prefix }) = self.0.get(&record.span_id) else { return };
+        let Some(correction) = self.0.get(&record.span_id) else { return };
+        let Correction { session, prefix } = &**correction;
         record.session = session.clone().or(record.session.take());
         if let Some(prefix) = prefix {
             let others = record.notes.iter();

@@ -86,6 +86,18 @@ fn an_unprocessed_request_is_sent_again_and_measured_once() {
 }
 
 #[test]
+fn the_proxy_closes_an_idle_connection_without_waiting_for_another_request() {
+    let (server, _proxy, mut client) = start();
+    client.post("/v1/chat/completions", CHAT_REQUEST);
+    let mut upstream = FrameServer::accept(&server);
+    upstream.read_body(usize::MAX);
+    upstream.respond();
+    assert_eq!(client.response().status(), 200);
+    let (last_frames, _) = upstream.0.until_closed();
+    assert!(last_frames.ends_with(&frame(GOAWAY, 0, 0, &[0; 8])));
+}
+
+#[test]
 fn an_upload_that_is_under_way_continues_on_the_new_connection() {
     let (server, _proxy, mut client) = start();
     client.send("POST /v1/completions HTTP/1.1\r\nHost: h\r\nContent-Length: 4\r\n\r\nab");

@@ -12,20 +12,23 @@ use super::*;
 const TURNS: u64 = 8;
 /// The most that a report may take, whatever the size of its logs.
 const REPORT_MIB: u64 = 256;
+/// What joining the logs of several processes may add to that.
+const JOIN_MIB: u64 = 512;
 /// What an export may take beyond that.
 const EXPORT_BYTES_PER_RECORD: u64 = 300;
 
-/// A long prompt's hashes: a system prompt that all share, and starts that only its session has.
+/// A long prompt's hashes. Most of its starts are new, which is what costs a join the most.
 fn hashes(session: u64, turn: u64) -> PrefixHashes {
     let own = |number: u64| KeyedHash(session << 16 | 1 << 15 | number);
     let turns = || (turn.saturating_sub(3)..=turn).rev();
     let shared = (0..4).map(KeyedHash);
-    let starts = turns().chain(100..106).map(own).chain(shared);
+    let starts =
+        turns().chain((0..12).map(|start| 1000 + 12 * turn + start)).map(own).chain(shared);
     PrefixHashes {
         tools: KeyedHash(1),
         system: KeyedHash(2),
         conversation: turns().map(|turn| own(200 + turn)).collect(),
-        starts: starts.zip((0..=1000).rev().step_by(70)).collect(),
+        starts: starts.zip((0..=1000).rev().step_by(50)).collect(),
     }
 }
 
@@ -111,6 +114,7 @@ fn a_million_records_stay_within_the_stated_memory() {
         let bytes = peak_bytes(logs.command(subcommand, arguments));
         println!("{:>7.1?} {:>5} MiB  {subcommand} {arguments}", started.elapsed(), bytes >> 20);
         let growth = if subcommand == "export" { records * EXPORT_BYTES_PER_RECORD } else { 0 };
-        assert!(bytes > 0 && bytes <= (REPORT_MIB << 20) + growth);
+        let join = if arguments.starts_with("sidecars") { JOIN_MIB } else { 0 };
+        assert!(bytes > 0 && bytes <= ((REPORT_MIB + join) << 20) + growth);
     }
 }
