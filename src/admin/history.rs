@@ -176,7 +176,9 @@ impl Sink for PageSink {
     }
 
     fn record(&mut self, record: &Arc<Record>, gaps: &[u32]) {
-        self.0.add(Instant::now(), record.clone(), gaps);
+        // A copy, on this thread's heap. Originals that stayed for an hour would each keep a page of
+        // a forwarding thread's heap resident, and with it much of the memory of the last peak.
+        self.0.add(Instant::now(), Arc::new(Record::clone(record)), gaps);
     }
 
     fn gaps(&mut self, batch: &GapBatch) {
