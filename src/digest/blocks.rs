@@ -64,7 +64,7 @@ fn lowest_ranking<S: Simd>(simd: S, zone: &[u8; MIN_SAMPLED_BLOCK]) -> usize {
         for at in group..group + 4 {
             let rank = words(at) * 0x9E37_79B9 + words(at + 4) * 0x85EB_CA6B;
             // The low bits carry the position, so that finding the lowest needs no branch.
-            lowest = lowest.min(rank & !POSITION_BITS | offsets + at as u32);
+            lowest = lowest.min((rank & !POSITION_BITS) | (offsets + at as u32));
         }
     }
     (lowest.reduce_min() & POSITION_BITS) as usize
