@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::client::OtlpClient;
 use super::env::millis_variable;
@@ -24,7 +24,10 @@ const MIN_BACKOFF: Duration = Duration::from_millis(200);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 /// A mistaken `Retry-After` must not stop the export for days.
 const MAX_RETRY_AFTER: Duration = Duration::from_mins(10);
-const SHUTDOWN_RETRIES: usize = 2;
+/// How long the final flush retries. A collector that was working may be restarting along with the
+/// proxy, while one that never was is not worth a slow exit.
+const SHUTDOWN_RETRY_TIME: Duration = Duration::from_secs(3);
+const SHUTDOWN_RETRY_TIME_IF_NEVER_DELIVERED: Duration = Duration::from_millis(500);
 
 pub struct OtlpSignal {
     sink: &'static str,
@@ -149,16 +152,21 @@ impl Delivery {
         Ok(())
     }
 
-    /// Sends without waiting out an outage, and returns whether the queue is now empty.
+    /// Sends without waiting out a long outage, and returns whether the queue is now empty.
     pub async fn send_at_shutdown(&mut self) -> bool {
-        for _ in 0..SHUTDOWN_RETRIES {
-            match self.send().await {
-                Ok(()) => return true,
-                Err(Retry { throttled: true, .. }) => return false,
-                Err(_) => tokio::time::sleep(MIN_BACKOFF).await,
+        let start = Instant::now();
+        while let Err(retry) = self.send().await {
+            let delay = if retry.throttled { retry.delay } else { MIN_BACKOFF };
+            let limit = match self.ever_delivered {
+                true => SHUTDOWN_RETRY_TIME,
+                false => SHUTDOWN_RETRY_TIME_IF_NEVER_DELIVERED,
+            };
+            if start.elapsed() + delay > limit {
+                return false;
             }
+            tokio::time::sleep(delay).await;
         }
-        self.send().await.is_ok()
+        true
     }
 
     fn on_delivered(&mut self, PartialSuccess { rejected, message }: PartialSuccess) {

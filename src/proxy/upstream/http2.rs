@@ -58,7 +58,7 @@ impl Http2Pool {
         let find = async {
             // The lock is held while connecting, so that a burst opens one connection.
             let mut all = self.0.lock().await;
-            all.retain(|pooled| pooled.is_usable(proxy.timeouts.pool_idle));
+            all.retain(|pooled| pooled.stays_in_pool(proxy.timeouts.pool_idle));
             if let Some(pooled) = all.iter_mut().find(|pooled| pooled.has_room()) {
                 return Ok((pooled.checkout(), None));
             }
@@ -87,7 +87,7 @@ async fn close_when_unusable(
     loop {
         pingora_timeout::sleep(SWEEP_INTERVAL).await;
         let mut all = pool.lock().await;
-        all.retain(|pooled| pooled.is_usable(pool_idle));
+        all.retain(|pooled| pooled.stays_in_pool(pool_idle));
         if !all.iter().any(|pooled| pooled.opened == opened) {
             return;
         }
@@ -145,11 +145,20 @@ impl Http2Connection {
         Arc::strong_count(&self.last_used) - 1
     }
 
-    fn is_usable(&self, pool_idle: Duration) -> bool {
-        let stale = self.streams() == 0 && self.last_used.get().elapsed() >= pool_idle;
-        let expired = self.requests >= MAX_REQUESTS_PER_CONNECTION
-            || self.opened.elapsed() >= MAX_CONNECTION_AGE;
-        !(self.sender.is_closed() || stale || expired)
+    fn stays_in_pool(&self, pool_idle: Duration) -> bool {
+        let reason = if self.sender.is_closed() {
+            "the upstream closed it"
+        } else if self.streams() == 0 && self.last_used.get().elapsed() >= pool_idle {
+            "it was idle"
+        } else if self.requests >= MAX_REQUESTS_PER_CONNECTION {
+            "it reached the request limit"
+        } else if self.opened.elapsed() >= MAX_CONNECTION_AGE {
+            "it reached the age limit"
+        } else {
+            return true;
+        };
+        tracing::debug!(reason, requests = self.requests, "retiring an HTTP/2 upstream connection");
+        false
     }
 
     fn has_room(&self) -> bool {

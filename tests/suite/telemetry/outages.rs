@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::number_data_point;
 
@@ -35,6 +36,21 @@ fn spans_wait_out_an_outage_and_arrive_once_each() {
         assert_eq!(stderr.matches("cannot send spans").count(), 1, "{stderr}");
         assert!(stderr.contains("receiving spans again") && !stderr.contains("for spans"));
     }
+}
+
+#[test]
+fn the_final_flush_waits_for_a_collector_that_restarts() {
+    let (server, collector) = (model(), Collector::start("grpc", Behavior::Accepts));
+    let mut tap = launch_with_otlp(&server, &collector.url(), "grpc").envs(FAST).start();
+    chat_request(&tap, "m", &[]);
+    eventually("the first span", || collector.spans().pop());
+    collector.set_behavior(Behavior::Unavailable);
+    chat_request(&tap, "m", &[]);
+    tap.signal(Signal::SIGTERM);
+    await_attempts(&collector, false, 7);
+    collector.set_behavior(Behavior::Accepts);
+    assert!(tap.wait().success());
+    assert_eq!(collector.spans().len(), 2);
 }
 
 #[test]
