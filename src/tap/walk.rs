@@ -6,7 +6,7 @@ use super::canonical::Canonicalizer;
 use super::skip::{Skipper, is_scalar_byte, short_key, string_end};
 
 /// A longer key is cut to this.
-const MAX_KEY: usize = 64;
+const MAX_KEY: usize = 1024;
 /// serde_json's own limit. Skipped values may lie deeper.
 const MAX_DEPTH: usize = 128;
 
@@ -21,7 +21,7 @@ pub enum JsonKind {
 }
 
 pub trait JsonVisitor {
-    /// A value begins. `key` is empty unless it is a member of an object. Returns false to skip it.
+    /// A value begins. `key` is canonical, and empty outside an object. Returns false to skip it.
     fn enter(&mut self, key: &[u8], kind: JsonKind) -> bool;
     /// Part of the string or scalar that was entered last, in its [canonical](super::canonical) form.
     fn text(&mut self, bytes: &[u8]);
@@ -33,7 +33,7 @@ pub trait JsonVisitor {
 enum WalkState {
     Value { may_close: bool },
     BeforeKey { may_close: bool },
-    Key,
+    Key(Canonicalizer),
     Colon,
     AfterValue,
     String(Canonicalizer),
@@ -50,7 +50,7 @@ pub struct JsonWalker {
     state: WalkState,
     escaped: bool,
     levels: Levels,
-    key: SmallVec<[u8; MAX_KEY]>,
+    key: SmallVec<[u8; 64]>,
 }
 
 impl Default for JsonWalker {
@@ -87,11 +87,15 @@ impl JsonWalker {
                 let (used, next) = begin_value(&mut self.levels, key, bytes[value], visitor);
                 (value + used, next)
             }
-            WalkState::Key => {
-                let end = string_end(bytes, &mut self.escaped);
-                let kept = end.unwrap_or(bytes.len()).min(MAX_KEY - self.key.len());
-                self.key.extend_from_slice(&bytes[..kept]);
-                (end? + 1, WalkState::Colon)
+            WalkState::Key(canonicalizer) => {
+                let key = &mut self.key;
+                let keep = |text: &[u8]| {
+                    key.extend_from_slice(&text[..text.len().min(MAX_KEY - key.len())]);
+                };
+                match canonicalizer.feed(bytes, keep) {
+                    Ok(end) => (end?, WalkState::Colon),
+                    Err(_) => (0, WalkState::Broken),
+                }
             }
             WalkState::String(canonicalizer) => {
                 match canonicalizer.feed(bytes, |text| visitor.text(text)) {
@@ -131,7 +135,7 @@ impl JsonWalker {
             }
             (AfterValue, b',', Some(true)) => BeforeKey { may_close: false },
             (AfterValue, b',', Some(false)) | (Colon, b':', _) => Value { may_close: false },
-            (BeforeKey { .. }, b'"', _) => Key,
+            (BeforeKey { .. }, b'"', _) => Key(Canonicalizer::default()),
             (Value { .. }, ..) => {
                 let begun = begin_value(&mut self.levels, &self.key, byte, visitor);
                 self.key.clear();

@@ -99,7 +99,7 @@ impl Assessment<'_> {
         match (verdict, &lookup.change) {
             (PrefixVerdict::PromptChanged, Some(FoundChange { change, request, .. })) => {
                 prefix.compared_with = Some(*request);
-                (prefix.changed_in, prefix.change) = (Some(change.place), Some(change.kind));
+                (prefix.changed_in, prefix.change) = (change.place, Some(change.kind));
                 (prefix.changed_index, prefix.changed_at) = (change.index, change.offset);
             }
             (PrefixVerdict::OtherReplica, _) => {

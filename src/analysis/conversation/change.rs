@@ -11,7 +11,8 @@ const MIN_REPEATED_BYTES: u64 = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct PromptChange {
-    pub place: ChangedIn,
+    /// `None` in a raw prompt, which has no parts.
+    pub place: Option<ChangedIn>,
     pub index: Option<u32>,
     pub offset: Option<u64>,
     pub kind: ChangeKind,
@@ -41,7 +42,7 @@ pub fn between_turns(old: &PromptSummary, new: &PromptSummary) -> Option<PromptC
     };
     if old.model != new.model {
         // Another cache namespace is deliberate, and no mistake of the application's.
-        let (place, kind) = (ChangedIn::Model, ChangeKind::Edited);
+        let (place, kind) = (Some(ChangedIn::Model), ChangeKind::Edited);
         return (old.digest.namespace == new.digest.namespace).then_some(PromptChange {
             place,
             index: None,
@@ -51,6 +52,9 @@ pub fn between_turns(old: &PromptSummary, new: &PromptSummary) -> Option<PromptC
         });
     }
     let at = Divergence::find(&old.digest, &new.digest)?;
+    if at.is_in_raw_prompt() {
+        return between_templates(old, new);
+    }
     let is_history =
         || !old.is_partial && !new.is_partial && at.position < history_length(at.old, at.new);
     (at.section != PromptSection::Messages || is_history()).then(|| at.describe(unchanged_weight))
@@ -63,7 +67,27 @@ fn history_length(old: &[PromptItem], new: &[PromptItem]) -> usize {
     let kept = new.iter().rposition(|item| known.contains(&item.hash)).map_or(0, |at| at + 1);
     // A conversation that shrank to messages it never had was summarised.
     let is_summary = answered == 0 && kept == 0 && new.len() < old.len();
-    if is_summary { new.len().saturating_sub(1) } else { answered.max(kept) }
+    let common = old.iter().zip(new).take_while(|(a, b)| a.hash == b.hash).count();
+    if is_summary {
+        new.len().saturating_sub(1)
+    } else if is_another_question(&old[common..], &new[common..], &known) {
+        common
+    } else {
+        answered.max(kept)
+    }
+}
+
+/// Whether `new` replaces `old` and does not follow it: it holds no further reply, and most of it
+/// is new. So it is with another document before the same closing request or prefill.
+fn is_another_question(old: &[PromptItem], new: &[PromptItem], known: &HashSet<u64>) -> bool {
+    let is_known = |item: &&PromptItem| known.contains(&item.hash);
+    let repeated: u64 = new.iter().filter(is_known).map(|item| u64::from(item.weight)).sum();
+    replies(old).eq(replies(new)) && repeated < weight_of(new) / 2
+}
+
+/// An assistant's message at the very end is a prefill, and no reply.
+fn replies(messages: &[PromptItem]) -> impl Iterator<Item = u64> {
+    messages.iter().rev().skip(1).filter(|it| it.role == Role::Assistant).map(|it| it.hash)
 }
 
 /// The change between two prompts that have only a template in common, if they have that.
@@ -165,16 +189,22 @@ impl<'a> Divergence<'a> {
         })
     }
 
+    fn is_in_raw_prompt(&self) -> bool {
+        self.new.get(self.position).is_some_and(|item| item.role == Role::Raw)
+    }
+
     fn describe(&self, unchanged_weight: u64) -> PromptChange {
         let kind = self.kind();
         let listed = self.new.get(self.position).or(self.old.get(self.position));
+        let place = match self.section {
+            _ if self.is_in_raw_prompt() => None,
+            PromptSection::Tools => Some(ChangedIn::Tools),
+            PromptSection::System => Some(ChangedIn::System),
+            PromptSection::Messages => Some(ChangedIn::Message),
+        };
         PromptChange {
-            place: match self.section {
-                PromptSection::Tools => ChangedIn::Tools,
-                PromptSection::System => ChangedIn::System,
-                PromptSection::Messages => ChangedIn::Message,
-            },
-            index: listed.map(|item| item.index),
+            place,
+            index: place.and(listed).map(|item| item.index),
             offset: Some(if kind == ChangeKind::Edited { self.offset } else { 0 }),
             kind,
             unchanged_weight,

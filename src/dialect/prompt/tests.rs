@@ -101,9 +101,20 @@ fn all_that_reaches_the_model_counts() {
     ];
     let distinct: std::collections::HashSet<_> = chat(json!(messages)).into_iter().collect();
     assert_eq!(distinct.len(), messages.len());
-    let tool =
-        |schema| hashes(Api::OpenAiChat, format!(r#"{{"tools":[{{"properties":{schema}}}]}}"#));
+    let tool = |schema: &str| {
+        hashes(Api::OpenAiChat, format!(r#"{{"tools":[{{"properties":{schema}}}]}}"#))
+    };
     assert_ne!(tool(r#"{"a":1,"b":2}"#), tool(r#"{"b":2,"a":1}"#));
+    let long = |end| tool(&format!(r#"{{"{}{end}":1}}"#, "k".repeat(200)));
+    assert_ne!(long("a"), long("b"));
+}
+
+#[test]
+fn the_escapes_in_a_key_do_not_count() {
+    let plain = r#"{"tools":[{"größe/<":1}],"messages":[{"content":"a"}]}"#;
+    let escaped =
+        r#"{"tools":[{"gr\u00f6\u00dfe\/\u003c":1}],"m\u0065ssages":[{"\u0063ontent":"a"}]}"#;
+    assert_eq!(hashes(Api::OpenAiChat, plain), hashes(Api::OpenAiChat, escaped));
 }
 
 #[test]

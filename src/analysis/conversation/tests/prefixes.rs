@@ -145,6 +145,41 @@ fn new_questions_and_other_documents_are_no_change() {
 }
 
 #[test]
+fn another_document_before_the_same_closing_messages_is_no_change() {
+    let request = message("user", "Summarise it.");
+    for closing in [
+        vec![request.clone()],
+        vec![message("assistant", "{")],
+        vec![message("assistant", "I have read it."), request],
+    ] {
+        let mut traffic = Traffic::new();
+        for number in 1..4 {
+            let mut body = chat("Be brief.", number, 1);
+            body["messages"][1]["content"] = prose(number, 6000).into();
+            body["messages"].as_array_mut().unwrap().extend(closing.clone());
+            assert_eq!(traffic.prefix(call(body).cached(0).in_session("s")).verdict, New);
+        }
+    }
+}
+
+#[test]
+fn a_clock_in_a_raw_prompt_is_in_no_message() {
+    for session in [None, Some("s")] {
+        let mut traffic = Traffic::new();
+        let [_, prefix] = [1, 2].map(|clock| {
+            let body = json!({ "prompt": format!("t={clock} {}", system()) });
+            let mut raw = Call { api: Api::OpenAiCompletions, ..call(body) };
+            if let Some(id) = session {
+                raw = raw.in_session(id);
+            }
+            traffic.prefix(raw)
+        });
+        let place = (prefix.changed_in, prefix.changed_index, prefix.changed_at);
+        assert_eq!((prefix.verdict, place), (PromptChanged, (None, None, Some(0))));
+    }
+}
+
+#[test]
 fn changes_to_tools_are_named() {
     let tool = |seed| json!({ "name": format!("t{seed}"), "description": prose(seed, 1500) });
     let base = |turn| {
