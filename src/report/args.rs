@@ -76,8 +76,8 @@ pub struct ReportArgs {
     #[arg(help_heading = "Comparing and gating")]
     pub(super) max_regression: Option<f64>,
 
-    /// The gated figures, like ttft, tpot.p99 or stall_rate. `errors` and `broken` fail on a
-    /// relative rise in those rates, and other rates are compared in percentage points
+    /// The gated figures, like ttft, tpot.p99 or stall_rate. `errors`, `broken` and `hangs` fail
+    /// on a relative rise in those rates, and other rates are compared in percentage points
     #[arg(long, value_name = "FIGURE", value_delimiter = ',', requires = "max_regression")]
     #[arg(default_value = GateEntry::DEFAULTS, help_heading = "Comparing and gating")]
     pub(super) gate: Vec<GateEntry>,

@@ -11,7 +11,7 @@ use crate::stats::{Figure, Ratio, Statistic};
 pub enum GateEntry {
     Figure(Figure),
     Metric(Metric),
-    /// `errors` or `broken`. The limit is relative to the baseline's rate, not in points.
+    /// `errors`, `broken` or `hangs`. The limit is relative to the baseline's rate, not in points.
     Rise(Ratio),
 }
 
@@ -22,6 +22,7 @@ impl FromStr for GateEntry {
         match &*text.trim().to_ascii_lowercase() {
             "errors" => Ok(Self::Rise(Ratio::Errors)),
             "broken" => Ok(Self::Rise(Ratio::Broken)),
+            "hangs" => Ok(Self::Rise(Ratio::Hung)),
             text => parse_figure(text).map(Self::Figure).or_else(|_| match text.parse()? {
                 Metric::Figure(_, statistic) if statistic == Statistic::MAX => {
                     Err("a maximum has no confidence interval; gate a percentile, like p99".into())
@@ -38,11 +39,12 @@ impl fmt::Display for GateEntry {
             Self::Figure(figure) => f.write_str(figure.name()),
             Self::Metric(metric) => metric.fmt(f),
             Self::Rise(Ratio::Errors) => f.write_str("errors"),
+            Self::Rise(Ratio::Hung) => f.write_str("hangs"),
             Self::Rise(_) => f.write_str("broken"),
         }
     }
 }
 
 impl GateEntry {
-    pub const DEFAULTS: &str = "ttft,tpot,completed,errors,broken";
+    pub const DEFAULTS: &str = "ttft,tpot,completed,errors,broken,hangs";
 }

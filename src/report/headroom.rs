@@ -10,6 +10,8 @@ use crate::stats::{MIN_SAMPLES, is_receipt};
 
 /// A level with few requests still counts as missed if this many, and most of them, were not good.
 const MIN_CLEAR_MISSES: u64 = 5;
+/// From this share of the highest throughput on, more load only adds waiting.
+const PLATEAU: f64 = 0.99;
 
 /// The requests that began with a certain number in flight.
 pub struct LoadLevel {
@@ -96,10 +98,11 @@ impl Headroom {
         levels.filter(|level| level.range.1 != held).partition(|level| level.range.1 < held)
     }
 
-    /// The level with the most completed requests per second, of those that could be judged.
+    /// The lowest level with the most completed requests per second, of those that could be judged.
     pub fn highest_throughput(&self) -> Option<&LoadLevel> {
         let judged = self.levels.values().filter(|level| level.is_met().is_some());
-        let rates = judged.filter_map(|level| Some((level.requests_per_second()?, level)));
-        rates.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, level)| level)
+        let mut rates = judged.filter_map(|level| Some((level.requests_per_second()?, level)));
+        let highest = rates.clone().map(|(rate, _)| rate).reduce(f64::max)?;
+        rates.find(|&(rate, _)| rate >= highest * PLATEAU).map(|(_, level)| level)
     }
 }

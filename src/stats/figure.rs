@@ -171,17 +171,19 @@ pub enum Ratio {
     Errors,
     Stalled,
     Abandoned,
+    Hung,
     Broken,
     Length,
     Cached,
 }
 
 impl Ratio {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Completed,
         Self::Errors,
         Self::Stalled,
         Self::Abandoned,
+        Self::Hung,
         Self::Broken,
         Self::Length,
         Self::Cached,
@@ -194,6 +196,7 @@ impl Ratio {
             Self::Errors => ("error_rate", "Errors"),
             Self::Stalled => ("stall_rate", "Stalled"),
             Self::Abandoned => ("abandon_rate", "Abandoned waits"),
+            Self::Hung => ("hang_rate", "Hangs"),
             Self::Broken => ("broken_rate", "Broken replies"),
             Self::Length => ("length_rate", "Cut off by length"),
             Self::Cached => ("cache_share", "Input cached"),

@@ -4,6 +4,7 @@
 //! samples. The adjustment is an analysis of covariance: log time is fitted as one polynomial of
 //! log length for both runs, plus a constant for the second run. That constant is the change.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use super::{Confidence, Estimate, Figure, MIN_SAMPLES, uncached_tokens};
@@ -53,6 +54,10 @@ impl LengthBins {
     fn count(&self) -> f64 {
         self.0.values().map(|bin| bin.count).sum()
     }
+
+    fn mean_length(&self) -> f64 {
+        self.0.values().map(|bin| bin.length).sum::<f64>() / self.count()
+    }
 }
 
 /// Which length two runs' TTFT is compared at.
@@ -62,6 +67,21 @@ pub enum Adjustment {
     PromptLength,
     /// A warmer cache cannot hide a slower engine.
     UncachedLength,
+}
+
+impl Adjustment {
+    /// The lengths to go by, if most requests of both runs have them.
+    fn bins(self, runs: [&LogSamples; 2]) -> Option<[&LengthBins; 2]> {
+        let covers =
+            |bins: &[&LengthBins; 2]| runs[0].mostly_in(bins[0]) && runs[1].mostly_in(bins[1]);
+        match self {
+            Self::PromptLength => [runs.map(|run| &run.by_input), runs.map(|run| &run.by_bytes)]
+                .into_iter()
+                .find(covers),
+            Self::UncachedLength => Some(runs.map(|run| &run.by_uncached))
+                .filter(|bins| covers(bins) && runs.iter().any(|run| run.has_cache_hits)),
+        }
+    }
 }
 
 /// What one run contributes to a comparison on a log scale.
@@ -112,43 +132,22 @@ impl LogChange {
         let [before, after] = runs.map(|run| run.figures[figure as usize]);
         let usable = runs.iter().all(|run| run.geometric_mean(figure).is_some())
             && before.count.min(after.count) >= MIN_SAMPLES as f64;
-        usable.then(|| fit(&[(0.0, before), (1.0, after)])).flatten().map(|(_, change)| change)
+        usable.then(|| fit(&[(0.0, before), (1.0, after)])).flatten().map(|fit| fit.change)
     }
 
     /// The change in TTFT at equal lengths. It is `None` when length explains nothing, or when the
     /// runs have too few lengths in common to tell its effect from the run's.
     pub fn adjusted(adjustment: Adjustment, runs: [&LogSamples; 2]) -> Option<Self> {
-        let covers =
-            |bins: &[&LengthBins; 2]| runs[0].mostly_in(bins[0]) && runs[1].mostly_in(bins[1]);
-        let bins = match adjustment {
-            Adjustment::PromptLength => {
-                [runs.map(|run| &run.by_input), runs.map(|run| &run.by_bytes)]
-                    .into_iter()
-                    .find(covers)
-            }
-            Adjustment::UncachedLength => Some(runs.map(|run| &run.by_uncached))
-                .filter(|bins| covers(bins) && runs.iter().any(|run| run.has_cache_hits)),
-        }?;
-        let [before, after] =
-            bins.map(|bins| Some((*bins.0.first_key_value()?.0, *bins.0.last_key_value()?.0)));
-        let (before, after) = (before?, after?);
-        let common = before.0.max(after.0).saturating_sub(RANGE_MARGIN)
-            ..=before.1.min(after.1) + RANGE_MARGIN;
-        let (mut rows, mut counts) = (Vec::new(), [0.0; 2]);
-        for (run, bins) in bins.into_iter().enumerate() {
-            for (_, &bin) in bins.0.iter().filter(|(key, _)| common.contains(key)) {
-                rows.push((run as f64, bin));
-                counts[run] += bin.count;
-            }
-        }
-        let least = MIN_SAMPLES as f64;
-        if counts[0] < least / 2.0
-            || counts[1] < bins[1].count() / 2.0
-            || bins.iter().any(|bins| bins.count() < least)
-        {
-            return None;
-        }
-        fit(&rows).filter(|&(degree, _)| degree > 0).map(|(_, change)| change)
+        let fit = fit_at_common_lengths(adjustment.bins(runs)?)?;
+        (fit.degree > 0).then_some(fit.change)
+    }
+
+    /// Whether the current run's prompts are longer or shorter, if the runs have so few lengths in
+    /// common that the effect of length cannot be told from the run's.
+    pub fn unmatched_lengths(runs: [&LogSamples; 2]) -> Option<Ordering> {
+        let bins = Adjustment::PromptLength.bins(runs)?;
+        let is_matched = fit_at_common_lengths(bins).is_some_and(|fit| fit.tried_length);
+        bins[1].mean_length().partial_cmp(&bins[0].mean_length()).filter(|_| !is_matched)
     }
 
     /// As a share of the baseline: 0.2 for a fifth more.
@@ -157,6 +156,37 @@ impl LogChange {
         let interval = Some((self.value - margin, self.value + margin));
         Estimate { value: self.value, interval }.map(f64::exp_m1)
     }
+}
+
+fn fit_at_common_lengths(bins: [&LengthBins; 2]) -> Option<Fit> {
+    let [before, after] =
+        bins.map(|bins| Some((*bins.0.first_key_value()?.0, *bins.0.last_key_value()?.0)));
+    let (before, after) = (before?, after?);
+    let common =
+        before.0.max(after.0).saturating_sub(RANGE_MARGIN)..=before.1.min(after.1) + RANGE_MARGIN;
+    let (mut rows, mut counts) = (Vec::new(), [0.0; 2]);
+    for (run, bins) in bins.into_iter().enumerate() {
+        for (_, &bin) in bins.0.iter().filter(|(key, _)| common.contains(key)) {
+            rows.push((run as f64, bin));
+            counts[run] += bin.count;
+        }
+    }
+    let least = MIN_SAMPLES as f64;
+    if counts[0] < least / 2.0
+        || counts[1] < bins[1].count() / 2.0
+        || bins.iter().any(|bins| bins.count() < least)
+    {
+        return None;
+    }
+    fit(&rows)
+}
+
+struct Fit {
+    /// Of the polynomial in length, as Schwarz's information criterion prefers it.
+    degree: i32,
+    change: LogChange,
+    /// False if the lengths allowed no degree above 0.
+    tried_length: bool,
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {
@@ -169,9 +199,8 @@ fn project_out(vector: &mut [f64], direction: &[f64]) {
     vector.iter_mut().zip(direction).for_each(|(own, other)| *own -= scale * other);
 }
 
-/// Least squares by Gram-Schmidt, over bins that are each marked with their run, 0 or 1. Returns
-/// the degree that Schwarz's information criterion prefers, and the change under it.
-fn fit(rows: &[(f64, Moments)]) -> Option<(i32, LogChange)> {
+/// Least squares by Gram-Schmidt, over bins that are each marked with their run, 0 or 1.
+fn fit(rows: &[(f64, Moments)]) -> Option<Fit> {
     let total = |term: fn(&Moments) -> f64| rows.iter().map(|(_, bin)| term(bin)).sum::<f64>();
     let column = |value: &dyn Fn(f64, &Moments) -> f64| -> Vec<f64> {
         rows.iter().map(|(run, bin)| value(*run, bin) * bin.count.sqrt()).collect()
@@ -206,5 +235,6 @@ fn fit(rows: &[(f64, Moments)]) -> Option<(i32, LogChange)> {
         let criterion = count * residual.ln() + f64::from(degree) * count.ln();
         fits.push((criterion, degree, LogChange { value, standard_error, degrees_of_freedom }));
     }
-    fits.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, degree, change)| (degree, change))
+    let &(_, degree, change) = fits.iter().min_by(|a, b| a.0.total_cmp(&b.0))?;
+    Some(Fit { degree, change, tried_length: fits.len() > 1 })
 }

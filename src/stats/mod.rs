@@ -27,7 +27,7 @@ pub use note_help::NoteHelp;
 pub use outcome_help::OutcomeHelp;
 pub use prefix_help::{MissCause, explain_prefix};
 pub use request::{
-    abandoned_wait, finish, is_empty_reply, is_exact, is_receipt, served, uncached_tokens,
+    abandoned_wait, finish, hang, is_empty_reply, is_exact, is_receipt, served, uncached_tokens,
     worst_stall,
 };
 pub use sketch::Sketch;

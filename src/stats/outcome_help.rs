@@ -27,13 +27,13 @@ impl From<Outcome> for OutcomeHelp {
             ),
             Outcome::StreamError => (
                 "The upstream sent a success status and then reported an error.",
-                "Look for the error in the server's log. vLLM aborts open requests at shutdown \
-                 unless --shutdown-timeout is above 0.",
+                "Look for the error in the server's log, and note that vLLM aborts open requests \
+                 at shutdown unless --shutdown-timeout is above 0.",
             ),
             Outcome::HttpError => (
                 "The upstream answered with an error status.",
-                "For 429 or 5xx, check the server's load and log. For other statuses, check the \
-                 client's model name, API key and prompt length.",
+                "Check the server's load and log for a 429 or 5xx, and otherwise the client's \
+                 model name, API key and prompt length.",
             ),
             Outcome::Malformed => (
                 "The upstream sent a success status, but the body was not a model's reply.",
@@ -42,13 +42,13 @@ impl From<Outcome> for OutcomeHelp {
             ),
             Outcome::Timeout => (
                 "One of streamtap's timeouts expired.",
-                "The cause says which side was silent. If such waits are normal, raise that \
-                 setting under [timeouts].",
+                "See in the cause which side was silent, and raise that setting under [timeouts] \
+                 if such waits are normal.",
             ),
             Outcome::Rejected => (
                 "streamtap itself rejected the request.",
-                "If the cause is a limit, raise it or add replicas. Otherwise check the client's \
-                 HTTP.",
+                "If the cause is a limit, raise it or add replicas, and otherwise check the \
+                 client's HTTP.",
             ),
             Outcome::Aborted => (
                 "The request was still open when streamtap finished shutting down.",

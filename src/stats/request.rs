@@ -7,6 +7,9 @@ pub(super) const BLIND: [Note; 2] = [Note::TapFailed, Note::UnknownEncoding];
 pub(super) const PARTLY_BLIND: [Note; 3] =
     [Note::OversizedEvent, Note::UnparsedEvent, Note::UnknownField];
 
+/// A client that leaves sooner than this may simply have changed its mind.
+const MIN_HANG: Micros = Micros::from_millis(5000);
+
 /// How long a streaming request waited, if it ended before any output and without completing.
 pub fn abandoned_wait(record: &Record) -> Option<Micros> {
     let streaming = record.streamed || record.asked_for_stream();
@@ -14,6 +17,18 @@ pub fn abandoned_wait(record: &Record) -> Option<Micros> {
     let answered = matches!(record.outcome, Outcome::Completed | Outcome::Redirected);
     let waited = record.ttft_ms.is_none() && !answered && !blind;
     (streaming && waited).then_some(record.duration_ms)
+}
+
+/// How long a stream had been silent when its client gave up, if that was long. Such a request is
+/// no error and adds nothing to TTFT or TPOT, so a server that hangs would otherwise look healthy.
+pub fn hang(record: &Record) -> Option<Micros> {
+    let final_stall = || {
+        let silence = record.duration_ms.since(record.last_output_ms?);
+        let is_unfinished = record.finish_reasons.is_empty();
+        (is_unfinished && record.notes.contains(Note::Stalled)).then_some(silence)
+    };
+    let silence = abandoned_wait(record).or_else(final_stall)?;
+    (record.outcome == Outcome::Cancelled && silence >= MIN_HANG).then_some(silence)
 }
 
 /// Whether a reply completed and gave its client nothing. The note `empty_reply` needs the server's
@@ -97,6 +112,18 @@ pub(super) mod tests {
             duration_ms: Micros::from_millis(5000),
             ..blank
         }
+    }
+
+    #[test]
+    fn a_hang_is_a_long_silence_that_the_client_ended() {
+        assert_eq!(hang(&left_after_5_s()), Some(Micros::from_millis(5000)));
+        assert_eq!(hang(&Record { outcome: Outcome::Timeout, ..left_after_5_s() }), None);
+        let first = Some(Micros::from_millis(200));
+        let mut record = Record { ttft_ms: first, last_output_ms: first, ..left_after_5_s() };
+        record.notes.insert(Note::Stalled);
+        assert_eq!(hang(&record), None);
+        record.duration_ms = Micros::from_millis(12_000);
+        assert_eq!(hang(&record), Some(Micros::from_millis(11_800)));
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Totals and distributions of a set of records.
 
-use super::{Figure, Ratio, Sketch, abandoned_wait, finish, is_exact};
+use super::{Figure, Ratio, Sketch, abandoned_wait, finish, hang, is_exact};
 use crate::record::{Finish, Note, Outcome, Record, TokenSource};
 
 /// Everything about a set of records that simply adds up.
@@ -11,6 +11,7 @@ pub struct Totals {
     notes: [u64; Note::ALL.len()],
     finishes: [u64; Finish::ALL.len()],
     abandoned: u64,
+    hung: u64,
     broken: u64,
     /// The records with a finish reason and no `finish`. The release that wrote them did not look
     /// for broken replies.
@@ -60,6 +61,7 @@ impl Totals {
         self.outcomes[record.outcome as usize] += 1;
         record.notes.iter().for_each(|note| self.notes[note as usize] += 1);
         self.abandoned += u64::from(abandoned_wait(record).is_some());
+        self.hung += u64::from(hang(record).is_some());
         if let Some((source, tokens)) = record.token_source.zip(record.output_tokens) {
             let total = &mut self.output_by_source[source as usize];
             *total = total.saturating_add(tokens);
@@ -87,6 +89,7 @@ impl Totals {
     pub fn merge(&mut self, other: &Self) {
         self.requests += other.requests;
         self.abandoned += other.abandoned;
+        self.hung += other.hung;
         add_each(&mut self.outcomes, &other.outcomes);
         add_each(&mut self.notes, &other.notes);
         add_each(&mut self.output_by_source, &other.output_by_source);
@@ -124,6 +127,7 @@ impl Totals {
             Ratio::Errors => self.outcomes().filter(|(end, _)| end.is_error()).map(|c| c.1).sum(),
             Ratio::Stalled => self.notes[Note::Stalled as usize],
             Ratio::Abandoned => self.abandoned,
+            Ratio::Hung => self.hung,
             Ratio::Broken => self.broken,
             Ratio::Length => self.finishes[Finish::Length as usize],
             Ratio::Cached => self.cache_reports.cached as u64,

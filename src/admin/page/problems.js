@@ -69,7 +69,7 @@ function showFindings({ findings, no_findings: noFindings, open }) {
   // Findings come from finished requests, so they must not call a frozen server healthy.
   const waiting = (open.phases.stalled ?? 0) + open.long_waits;
   const now = `No output is arriving for ${counted(waiting, "request")} in flight.`;
-  fill(find("no-findings", HTMLElement), items.length ? "" : waiting ? now : noFindings);
+  fill(find("no-findings", HTMLElement), waiting ? now : items.length ? "" : noFindings);
   setOptions("finding", "Any finding", findings.map(({ kind }) => kind).sort());
 }
 

@@ -63,6 +63,8 @@ pub enum Verdict {
     /// With `--strict`: no regression was shown, but one is possible.
     NotRuledOut,
     TooFewSamples,
+    /// The runs' prompt lengths cannot be matched, and could explain the result.
+    PromptsDiffer,
     /// Past the limit, on evidence that is not conclusive.
     Suggestive,
     Regression,
@@ -72,7 +74,9 @@ impl Verdict {
     pub fn name(self) -> &'static str {
         match self {
             Self::Pass => "pass",
-            Self::NotRuledOut | Self::TooFewSamples | Self::Suggestive => "inconclusive",
+            Self::NotRuledOut | Self::TooFewSamples | Self::PromptsDiffer | Self::Suggestive => {
+                "inconclusive"
+            }
             Self::Regression => "regression",
         }
     }
@@ -110,6 +114,8 @@ pub struct Change {
     pub change: Option<Estimate>,
     /// `None` where the gate does not look.
     pub verdict: Option<Verdict>,
+    /// The gate's limit, in the unit of `change`.
+    pub limit: Option<f64>,
     /// Only for the main test of each gated figure.
     pub bound: Option<UpperBound>,
 }
@@ -136,7 +142,7 @@ impl Change {
             }
         });
         let change = change.map(|change| change.estimate(confidence));
-        Self { compared, baseline, current, change, verdict: None, bound: None }
+        Self { compared, baseline, current, change, verdict: None, limit: None, bound: None }
     }
 
     pub fn of_metric(metric: Metric, runs: [&Summary; 2], confidence: Confidence) -> Self {
@@ -163,6 +169,7 @@ impl Change {
             current,
             change,
             verdict: None,
+            limit: None,
             bound: None,
         }
     }
@@ -171,6 +178,12 @@ impl Change {
     pub fn worsening(&self) -> Option<Estimate> {
         let difference = || Some(self.current.estimate?.minus(self.baseline.estimate?));
         self.change.or_else(difference).map(|change| self.compared.worsening(change))
+    }
+
+    /// Whether it is a rate that was seen to be worse by the limit, if only by chance.
+    pub fn is_rate_past_limit(&self) -> bool {
+        let worse = self.worsening().zip(self.limit).filter(|_| self.compared.figure().is_none());
+        worse.is_some_and(|(worse, limit)| worse.value > limit)
     }
 
     pub fn trend(&self) -> Trend {

@@ -4,6 +4,8 @@
 //! reacts to evidence that is only suggestive, and says what a pass cannot rule out. A bare figure
 //! has secondary tests too, which catch a change in the distribution's shape on conclusive evidence.
 
+use std::cmp::Ordering;
+
 use super::change::{Change, Compared, RunPair, Trend, UpperBound, Verdict};
 use super::workload::prompts_differ;
 use crate::report::gate_entry::GateEntry;
@@ -32,6 +34,13 @@ impl GateEntry {
             Self::Rise(_) => 3.0,
             _ => 1.0,
         }
+    }
+
+    /// Whether longer or shorter prompts move this figure in a way that cannot be adjusted for.
+    fn length_bias(self, runs: RunPair) -> Option<Ordering> {
+        prompts_differ(runs.map(|run| run.summary))
+            .filter(|_| self == Self::Figure(Figure::Ttft))?;
+        LogChange::unmatched_lengths(runs.map(|run| run.logs))
     }
 
     /// The main tests, and the secondary ones.
@@ -95,6 +104,7 @@ impl RegressionGate {
         let total_weight: f64 = self.entries.iter().map(|entry| entry.weight(runs)).sum();
         for &entry in &self.entries {
             let (main, secondary) = entry.tests(runs, self.limit);
+            let length_bias = entry.length_bias(runs);
             let budget = FALSE_ALARM_BUDGET * entry.weight(runs) / total_weight.max(1.0);
             let false_alarms = budget.min(MAX_FALSE_ALARMS) / main.len() as f64;
             for &compared in main.iter().chain(&secondary) {
@@ -105,7 +115,11 @@ impl RegressionGate {
                 });
                 let change = &mut changes[index];
                 let is_main = scope == GateScope::AllRequests && main.contains(&compared);
-                let verdict = if change.trend() == Trend::TooFewSamples {
+                change.limit = Some(match (entry, change.baseline.estimate) {
+                    (GateEntry::Rise(_), Some(baseline)) => baseline.value * self.limit,
+                    _ => self.limit,
+                });
+                let mut verdict = if change.trend() == Trend::TooFewSamples {
                     // A log from before broken replies were detected can still be a baseline.
                     let is_unchecked = entry == GateEntry::Rise(Ratio::Broken)
                         && change.baseline.samples.min(change.current.samples) == 0;
@@ -118,6 +132,11 @@ impl RegressionGate {
                 } else {
                     Some(Verdict::Pass)
                 };
+                if !matches!(compared, Compared::AdjustedTtft(_))
+                    && length_bias.zip(verdict).is_some_and(could_come_from_length)
+                {
+                    (verdict, change.bound) = (is_main.then_some(Verdict::PromptsDiffer), None);
+                }
                 change.verdict = change.verdict.max(verdict);
             }
         }
@@ -131,10 +150,11 @@ impl RegressionGate {
         false_alarms: f64,
     ) -> Verdict {
         change.bound = self.upper_bound(change.compared, runs);
+        let is_possible = change.bound.is_none_or(|bound| bound.worsening > self.limit);
         let suggestive = Confidence::one_sided(false_alarms);
         if false_alarms > 0.0 && self.is_past_limit(entry, change, runs, suggestive) {
             Verdict::Suggestive
-        } else if self.strict && change.bound.is_none_or(|bound| bound.worsening > self.limit) {
+        } else if self.strict && (is_possible || change.is_rate_past_limit()) {
             Verdict::NotRuledOut
         } else {
             Verdict::Pass
@@ -180,6 +200,16 @@ impl RegressionGate {
             round_up_to_two_digits(harmonic_mean * growth.max(2.0))
         });
         Some(UpperBound { worsening, requests_needed })
+    }
+}
+
+/// Longer prompts can only make TTFT look worse, and shorter ones better.
+fn could_come_from_length((lengths, verdict): (Ordering, Verdict)) -> bool {
+    match verdict {
+        Verdict::Pass => lengths.is_lt(),
+        Verdict::Suggestive | Verdict::Regression => lengths.is_gt(),
+        Verdict::NotRuledOut => true,
+        Verdict::TooFewSamples | Verdict::PromptsDiffer => false,
     }
 }
 

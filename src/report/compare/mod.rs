@@ -40,8 +40,8 @@ impl Comparison {
         if baseline.fingerprint.overlap(&current.fingerprint) == Overlap::SameRecords {
             return Err(ReportError::Usage(format!(
                 "{} and the baseline {} hold some or all of the same records, and records cannot be \
-                 compared with themselves; to compare two builds in one log, use --baseline-where, \
-                 like --baseline-where proxy=current",
+                 compared with themselves; to compare two builds in one log, use --baseline-where \
+                 instead of --baseline, like --baseline-where proxy=current",
                 current.input.name, baseline.input.name
             )));
         }

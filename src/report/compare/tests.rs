@@ -21,6 +21,7 @@ struct Build {
     hit_rate: f64,
     error_rate: f64,
     broken_rate: f64,
+    hang_rate: f64,
 }
 
 const NOISY: Build = Build {
@@ -32,6 +33,7 @@ const NOISY: Build = Build {
     hit_rate: 0.0,
     error_rate: 0.0,
     broken_rate: 0.0,
+    hang_rate: 0.0,
 };
 const VARIED_PROMPTS: Build =
     Build { requests: 50, sigma: 0.1, prompts: Some((100.0, 20_000.0)), ..NOISY };
@@ -62,6 +64,10 @@ fn simulate(rng: &mut Rng, build: Build) -> (Summary, LogSamples) {
             if rng.f64() < build.error_rate { Outcome::Truncated } else { Outcome::Completed };
         record.notes =
             (rng.f64() < build.broken_rate).then_some(Note::Repetition).into_iter().collect();
+        if build.hang_rate > 0.0 && rng.f64() < build.hang_rate {
+            (record.ttft_ms, record.tpot_ms, record.outcome) = (None, None, Outcome::Cancelled);
+            (record.streamed, record.duration_ms) = (true, Micros::from_millis(30_000));
+        }
         summary.add(&record);
         logs.add(&record);
     }
@@ -109,6 +115,8 @@ fn an_unchanged_build_fails_at_most_5_percent_of_the_time() {
 fn so_it_does_with_errors_varied_prompts_or_runs_of_unequal_size() {
     let faulty = Build { requests: 50, error_rate: 0.1, broken_rate: 0.05, ..NOISY };
     assert!(percent_failing(1000, faulty, faulty) <= 5.0);
+    let hanging = Build { hang_rate: 0.05, ..faulty };
+    assert!(percent_failing(1000, hanging, hanging) <= 5.0);
     let cached = Build { hit_rate: 0.5, ..VARIED_PROMPTS };
     assert!(percent_failing(500, cached, cached) <= 5.0);
     let rare = Build { error_rate: 0.005, sigma: 0.1, ..NOISY };
@@ -144,6 +152,24 @@ fn other_prompt_lengths_neither_cause_nor_hide_a_regression() {
 }
 
 #[test]
+fn prompts_with_few_lengths_in_common_leave_open_only_what_length_could_explain() {
+    let between = |least, most| Build { prompts: Some((least, most)), ..VARIED_PROMPTS };
+    let (short, long) = (between(100.0, 1000.0), between(2000.0, 20_000.0));
+    for (baseline, current, verdict) in [
+        (short, long, Verdict::PromptsDiffer),
+        (between(1000.0, 1000.0), between(1400.0, 1400.0), Verdict::PromptsDiffer),
+        (long, Build { slowdown: 1.5, ..short }, Verdict::PromptsDiffer),
+        (long, Build { slowdown: 50.0, ..short }, Verdict::Regression),
+        (short, Build { slowdown: 0.01, ..long }, Verdict::Pass),
+    ] {
+        for changes in trials(10, [baseline, current], false) {
+            let ttft = changes.iter().filter(|it| it.compared.figure() == Some(Figure::Ttft));
+            assert_eq!(ttft.filter_map(|change| change.verdict).max(), Some(verdict));
+        }
+    }
+}
+
+#[test]
 fn cache_misses_are_a_regression_and_cache_hits_hide_none() {
     let warm = Build { hit_rate: 0.7, ..VARIED_PROMPTS };
     assert!(percent_failing(200, warm, VARIED_PROMPTS) >= 90.0);
@@ -152,10 +178,24 @@ fn cache_misses_are_a_regression_and_cache_hits_hide_none() {
 }
 
 #[test]
-fn more_errors_or_broken_replies_fail_well_below_ten_points() {
+fn more_errors_broken_replies_or_hangs_fail_well_below_ten_points() {
     let healthy = Build { requests: 200, sigma: 0.1, ..NOISY };
     assert!(percent_failing(100, healthy, Build { error_rate: 0.05, ..healthy }) >= 85.0);
     assert!(percent_failing(100, healthy, Build { broken_rate: 0.05, ..healthy }) >= 85.0);
+    assert!(percent_failing(100, healthy, Build { hang_rate: 0.05, ..healthy }) >= 85.0);
+}
+
+#[test]
+fn strict_passes_no_error_rate_that_was_seen_to_rise_past_the_limit() {
+    let build = Build { requests: 300, sigma: 0.1, error_rate: 0.02, ..NOISY };
+    let trials = trials(50, [build, Build { error_rate: 0.04, ..build }], true);
+    for errors in trials.iter().flatten() {
+        if errors.compared == Compared::Metric(Metric::Ratio(Ratio::Errors)) {
+            let [before, after] = [errors.baseline, errors.current].map(|it| it.estimate.unwrap());
+            assert!(after.value < before.value * 1.11 || errors.verdict > Some(Verdict::Pass));
+        }
+    }
+    assert!(percent_reaching(Verdict::NotRuledOut, &trials) >= 80.0);
 }
 
 #[test]

@@ -24,6 +24,10 @@ pub(super) fn failures(comparison: &Comparison, current: &Run) -> Vec<String> {
             Verdict::TooFewSamples => {
                 format!("{name} is inconclusive: too few samples ({})", samples(change))
             }
+            Verdict::PromptsDiffer => format!(
+                "{name} is inconclusive: the runs have too few prompt lengths in common, so send \
+                 both builds the same prompts"
+            ),
             Verdict::Suggestive => {
                 format!("{name} is inconclusive: it is probably worse, by {size}")
             }
@@ -61,9 +65,18 @@ fn uncertainty(comparison: &Comparison) -> Vec<String> {
         Confidence::BOUND_PERCENT,
         described.join(", or ")
     )];
+    let risen = comparison.overall.iter().filter(|change| {
+        change.is_rate_past_limit() && change.verdict <= Some(Verdict::NotRuledOut)
+    });
+    let risen: Vec<_> = risen.collect();
+    lines.extend(risen.iter().map(|change| {
+        let [before, after] = values(change).map(or_dash);
+        format!("{} went from {before} to {after}, which may be chance.", change.compared)
+    }));
     if let Some(requests) = comparison.requests_needed() {
         lines.push(format!("About {} requests in each run would settle it.", count(requests)));
     } else if comparison.verdict() == Some(Verdict::Pass)
+        && risen.is_empty()
         && bounds.iter().all(|(_, bound)| bound.worsening <= limit)
     {
         lines.push("That is within the limit, so no more requests are needed to settle it.".into());

@@ -35,7 +35,8 @@ pub(super) fn section(headroom: &Headroom) -> Section {
     let mut blocks = vec![Table::block(&header, rows)];
     blocks
         .extend(conclusions(headroom).into_iter().map(|text| Block::Paragraph(Tone::Plain, text)));
-    let method = "~ The rates are estimates for one upstream that stays at that load.";
+    let method = "~ The rates are estimates for one upstream that stays at that load. A request \
+                  that failed or was cancelled is not within the objectives.";
     blocks.push(Block::Paragraph(Tone::Faint, method.into()));
     Section { title: "Capacity within the objectives".into(), blocks }
 }

@@ -90,6 +90,7 @@ fn summary(summary: &Summary) -> Value {
         "outcomes": Value::from_iter(counts.outcomes().map(|(end, count)| (end.name(), count))),
         "notes": Value::from_iter(counts.notes().map(|(note, count)| (note.name(), count))),
         "error_rate": counts.share(Ratio::Errors),
+        "hang_rate": counts.share(Ratio::Hung),
         "broken_rate": counts.share(Ratio::Broken),
         "length_rate": counts.share(Ratio::Length),
         "cache_share": counts.share(Ratio::Cached),
@@ -222,6 +223,7 @@ fn change(change: &Change) -> Value {
         "inconclusive_because": match change.verdict {
             Some(Verdict::Suggestive) => Some("suggestive"),
             Some(Verdict::TooFewSamples) => Some("too_few_samples"),
+            Some(Verdict::PromptsDiffer) => Some("prompts_differ"),
             Some(Verdict::NotRuledOut) => Some("not_ruled_out"),
             _ => None,
         },

@@ -1,6 +1,7 @@
 //! The kinds of finding, and what each cost one request.
 
 use crate::record::{ChangedIn, Micros, Note, Outcome, Prefix, PrefixVerdict, Record};
+use crate::stats::hang;
 
 /// Less than this is hard to notice in a stream.
 const MIN_INTERFERENCE: Micros = Micros::from_millis(100);
@@ -11,6 +12,7 @@ const MIN_QUEUE_TIME: Micros = Micros::from_millis(250);
 pub enum FindingKind {
     Errors,
     Broken,
+    Hangs,
     CacheMiss(PrefixVerdict),
     Interference,
     Queueing,
@@ -34,9 +36,10 @@ pub(super) struct RequestCost {
 }
 
 impl FindingKind {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Errors,
         Self::Broken,
+        Self::Hangs,
         Self::CacheMiss(PrefixVerdict::PromptChanged),
         Self::CacheMiss(PrefixVerdict::OtherReplica),
         Self::CacheMiss(PrefixVerdict::NotReused),
@@ -49,6 +52,7 @@ impl FindingKind {
         match self {
             Self::Errors => "errors",
             Self::Broken => "broken",
+            Self::Hangs => "hangs",
             Self::CacheMiss(verdict) => verdict.name(),
             Self::Interference => "interference",
             Self::Queueing => "queueing",
@@ -72,6 +76,7 @@ impl FindingKind {
                 let note = Note::BROKEN.into_iter().find(|&note| record.notes.contains(note))?;
                 Some(wasted(FindingCause::Note(note)))
             }
+            Self::Hangs => hang(record).map(|silence| delay(Some(silence))),
             Self::CacheMiss(verdict) => {
                 let prefix = record.prefix.as_ref().filter(|prefix| prefix.verdict == verdict)?;
                 Some(RequestCost {

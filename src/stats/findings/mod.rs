@@ -15,6 +15,7 @@ pub use kind::FindingKind;
 
 use super::{abandoned_wait, uncached_tokens};
 use crate::record::{Micros, Note, Outcome, Record};
+use affected::Origins;
 use totals::FindingTotals;
 use wording::WorstPrefill;
 
@@ -68,12 +69,14 @@ impl TrafficTotals {
 #[derive(Debug, Clone, Default)]
 pub struct Findings {
     traffic: TrafficTotals,
+    origins: Origins,
     by_kind: BTreeMap<FindingKind, FindingTotals>,
     worst_prefill: Option<WorstPrefill>,
 }
 
 impl Findings {
     pub fn add(&mut self, record: &Record) {
+        self.origins.add(record);
         let mut is_explained = false;
         for kind in FindingKind::ALL {
             if let Some(cost) = kind.cost(record) {
@@ -105,6 +108,7 @@ impl Findings {
 
     pub fn merge(&mut self, other: &Self) {
         self.traffic.merge(other.traffic);
+        self.origins.merge(&other.origins);
         other
             .by_kind
             .iter()
@@ -135,6 +139,7 @@ impl Findings {
                     totals,
                     seconds,
                     self.traffic.requests,
+                    totals.affected.describe(totals.requests, &self.origins),
                     self.worst_prefill,
                 ),
                 filter: format!("finding={}", kind.name()),

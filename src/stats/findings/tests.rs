@@ -102,6 +102,30 @@ fn stalls_with_no_known_cause_are_not_called_healthy() {
 }
 
 #[test]
+fn hangs_outrank_a_few_errors() {
+    let ranked = findings(&[
+        (300, |_| {}),
+        (4, |r| r.outcome = Outcome::HttpError),
+        (80, |r| {
+            (r.outcome, r.ttft_ms) = (Outcome::Cancelled, None);
+            r.duration_ms = Micros::from_millis(60_000);
+        }),
+    ])
+    .ranked();
+    let sizes: Vec<_> = ranked.iter().map(|f| (f.kind, f.seconds.unwrap())).collect();
+    assert_eq!(sizes, [("hangs", 4800.0), ("errors", 8.0)]);
+}
+
+#[test]
+fn the_one_bad_instance_is_named() {
+    let fails: Edit = |r| (r.outcome, r.instance) = (Outcome::HttpError, "r3".into());
+    let text = |parts: &[(usize, Edit)]| findings(parts).ranked().remove(0).text;
+    assert!(text(&[(90, |_| {}), (10, fails)]).contains("with instance r3 and model m,"));
+    assert!(!text(&[(10, fails)]).contains("instance"));
+    assert!(!text(&[(6, fails), (4, |r| r.outcome = Outcome::HttpError)]).contains("instance"));
+}
+
+#[test]
 fn a_miss_with_no_time_has_no_seconds() {
     let ranked = findings(&[(3, |r| {
         miss(r, PrefixVerdict::NotReused, 900);

@@ -19,10 +19,11 @@ pub(super) fn describe(
     totals: &FindingTotals,
     seconds: Option<f64>,
     all_requests: u64,
+    who: Option<String>,
     worst_prefill: Option<WorstPrefill>,
 ) -> String {
     let share = percent(totals.requests as f64 / all_requests as f64);
-    let who = totals.affected.describe(totals.requests).map(|who| format!(", {who},"));
+    let who = who.map(|who| format!(", {who},"));
     let subject =
         format!("{} ({share}){}", counted(totals.requests, "request"), who.unwrap_or_default());
     let cost = seconds.map(|seconds| format!(", which cost about {} in all", time(seconds * 1e6)));
@@ -80,6 +81,10 @@ fn event_and_advice(
             let event = "paused while the server processed other requests' prompts";
             return (event.into(), format!("{advice}{}.", worst.unwrap_or_default()));
         }
+        (FindingKind::Hangs, _) => (
+            "waited 5 s or more for a token until the client left".into(),
+            "Look on the server for a long queue, preemption or a stuck engine at those times.",
+        ),
         (FindingKind::Queueing, _) => (
             "waited in the server's queue".into(),
             "Add replicas, or raise the server's limit on concurrent requests if its KV cache has room.",

@@ -138,7 +138,7 @@ fn the_chart_shows_every_regression_that_failed_the_gate() {
     for row in ["<title>rare: TTFT p50</title>", "<title>Broken replies, points</title>"] {
         assert!(page.contains(row), "{row}");
     }
-    assert!(page.contains("Gated figures: ttft, tpot, completed, errors, broken."));
+    assert!(page.contains("Gated figures: ttft, tpot, completed, errors, broken, hangs."));
 }
 
 #[test]

@@ -128,7 +128,8 @@ pub fn changes(comparison: &Comparison, current: &Run) -> Option<String> {
         let title =
             format!("{}{}{unit}", place.unwrap_or_default(), comparison::title(change.compared));
         let worse = change.worsening()?;
-        Some(((title, comparison::trend(change).1), worse.value, worse.interval?))
+        let limit = change.limit.or(limit);
+        Some(((title, comparison::trend(change).1, limit), worse.value, worse.interval?))
     });
     let rows: Vec<_> = rows.collect();
     let widest = rows.iter().map(|(_, _, (low, high))| high.max(-low)).reduce(f64::max)?;
@@ -146,11 +147,16 @@ pub fn changes(comparison: &Comparison, current: &Run) -> Option<String> {
             r#"<path class="{class}" d="M{x} 0V{bottom}"/><text x="{x}" y="{bottom}" dy="16" text-anchor="middle">{text}</text>"#
         );
     }
-    if let Some(limit) = limit {
-        svg += &format!(r#"<path class="limit" d="M{:.1} 0V{bottom}"/>"#, x(limit));
-    }
-    for (index, ((title, tone), value, (low, high))) in rows.into_iter().enumerate() {
+    for (index, ((title, tone, limit), value, (low, high))) in rows.into_iter().enumerate() {
         let y = (index as f64 + 0.6) * ROW;
+        // A rate that is gated on its relative rise has a limit of its own.
+        if let Some(limit) = limit.filter(|&limit| limit <= scale) {
+            let (x, top) = (x(limit), y - ROW / 2.0);
+            svg += &format!(r#"<path class="limit" d="M{x:.1} {top:.1}v{ROW}"/>"#);
+        }
+        if value > scale {
+            svg += &format!(r#"<text x="{}" y="{y:.1}" dy="4">→</text>"#, x(value) + 8.0);
+        }
         let mut short: String = title.chars().take(MAX_TITLE_CHARS).collect();
         if short.len() < title.len() {
             short.push('…');
