@@ -20,7 +20,8 @@ use crate::transport::{BoxError, ChatRequest, Protocol, Sender, Transport};
 
 const CANCEL_AFTER: Duration = Duration::from_millis(500);
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
-const READ_PAUSE: Duration = Duration::from_secs(3);
+/// Long enough for the kernel's buffers to fill even while TLS handshakes saturate the machine.
+const READ_PAUSE: Duration = Duration::from_secs(12);
 
 /// What a client saw of one request.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
