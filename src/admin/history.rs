@@ -67,7 +67,10 @@ impl History {
         state
     }
 
-    pub(super) fn add(&self, now: Instant, record: Arc<Record>, gaps: &[u32]) {
+    pub(super) fn add(&self, now: Instant, record: &Record, gaps: &[u32]) {
+        // A copy, on this thread's heap. Originals that stayed for an hour would each keep a page
+        // of a forwarding thread's heap resident, and with it much of the memory of the last peak.
+        let record = Arc::new(record.clone());
         let mut state = self.at(now);
         let model = state.model_key(record.context.proxy_index, record.model(), served(&record));
         let bucket = state.bucket();
@@ -176,9 +179,7 @@ impl Sink for PageSink {
     }
 
     fn record(&mut self, record: &Arc<Record>, gaps: &[u32]) {
-        // A copy, on this thread's heap. Originals that stayed for an hour would each keep a page of
-        // a forwarding thread's heap resident, and with it much of the memory of the last peak.
-        self.0.add(Instant::now(), Arc::new(Record::clone(record)), gaps);
+        self.0.add(Instant::now(), record, gaps);
     }
 
     fn gaps(&mut self, batch: &GapBatch) {

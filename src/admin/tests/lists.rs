@@ -22,15 +22,15 @@ fn rare_requests_outlast_any_amount_of_common_ones() {
         record.notes.insert(note);
         record
     };
-    admin.history.add(now, record("quiet", Some(1)).into(), &[]);
+    admin.history.add(now, &record("quiet", Some(1)), &[]);
     for _ in 0..19 {
-        admin.history.add(now, ended("busy", Outcome::Truncated).into(), &[]);
+        admin.history.add(now, &ended("busy", Outcome::Truncated), &[]);
     }
-    admin.history.add(now, noted("busy", Note::Repetition).into(), &[]);
+    admin.history.add(now, &noted("busy", Note::Repetition), &[]);
     for _ in 0..2 * MAX_RECORDS {
-        admin.history.add(now, record("busy", Some(1)).into(), &[]);
-        admin.history.add(now, noted("busy", Note::Coalesced).into(), &[]);
-        admin.history.add(now, ended("busy", Outcome::Cancelled).into(), &[]);
+        admin.history.add(now, &record("busy", Some(1)), &[]);
+        admin.history.add(now, &noted("busy", Note::Coalesced), &[]);
+        admin.history.add(now, &ended("busy", Outcome::Cancelled), &[]);
     }
     let matching = |query| view(&admin, 2, query)["recent"]["matching"].as_u64().unwrap();
     assert_eq!(matching(""), MAX_RECORDS as u64);
@@ -46,7 +46,7 @@ fn endless_kinds_of_failure_stay_within_the_bound() {
     let admin = admin();
     for n in 0..MAX_RECORDS + 100 {
         let failed = Record { status: Some(n as u16), ..record("a", None) };
-        admin.history.add(at(&admin, 1), failed.into(), &[]);
+        admin.history.add(at(&admin, 1), &failed, &[]);
     }
     let recent = &view(&admin, 2, "limit=99999")["recent"];
     assert_eq!(recent["matching"], MAX_RECORDS);
@@ -56,8 +56,8 @@ fn endless_kinds_of_failure_stay_within_the_bound() {
 #[test]
 fn lists_keep_to_the_period() {
     let admin = admin();
-    admin.history.add(at(&admin, 6), record("old", Some(6000)).into(), &[]);
-    admin.history.add(at(&admin, 360), record("new", Some(1)).into(), &[]);
+    admin.history.add(at(&admin, 6), &record("old", Some(6000)), &[]);
+    admin.history.add(at(&admin, 360), &record("new", Some(1)), &[]);
     for query in ["", "sort=duration", "window=60&sort=ttft"] {
         assert_eq!(listed_models(&view(&admin, 366, query)), ["new"], "{query}");
     }
@@ -79,8 +79,8 @@ fn each_filter_selects_its_requests() {
     wanted.response_id = Some("chatcmpl-XyZ".into());
     wanted.labels.insert("team".into(), "a=b c".into());
     wanted.notes.insert(Note::NoAnswer);
-    admin.history.add(at(&admin, 1), wanted.clone().into(), &[]);
-    admin.history.add(at(&admin, 1), record("other", None).into(), &[]);
+    admin.history.add(at(&admin, 1), &wanted, &[]);
+    admin.history.add(at(&admin, 1), &record("other", None), &[]);
 
     for query in [
         "outcome=completed",
@@ -119,7 +119,7 @@ fn a_wait_that_was_cut_short_is_a_lower_bound() {
     let error = ErrorInfo { kind: None, code: Some("connection_refused".into()) };
     let refused = Record { error: Some(error), ..ended("refused", Outcome::Unreachable) };
     for record in [&refused, &refused, &waited, &hung] {
-        admin.history.add(at(&admin, 1), record.clone().into(), &[]);
+        admin.history.add(at(&admin, 1), record, &[]);
     }
 
     let seen = view(&admin, 2, "");
@@ -135,9 +135,9 @@ fn a_wait_that_was_cut_short_is_a_lower_bound() {
 #[test]
 fn findings_follow_the_model_and_period_and_open_their_requests() {
     let admin = admin();
-    admin.history.add(at(&admin, 1), record("a", None).into(), &[]);
-    admin.history.add(at(&admin, 7), record("a", None).into(), &[]);
-    admin.history.add(at(&admin, 7), record("b", Some(100)).into(), &[]);
+    admin.history.add(at(&admin, 1), &record("a", None), &[]);
+    admin.history.add(at(&admin, 7), &record("a", None), &[]);
+    admin.history.add(at(&admin, 7), &record("b", Some(100)), &[]);
     let all = view(&admin, 10, "finding=errors");
     assert_eq!([&all["findings"][0]["requests"], &all["recent"]["matching"]], [2, 2]);
     for (second, query) in [(10, "model=b"), (200, "window=60")] {

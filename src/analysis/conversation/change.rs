@@ -60,6 +60,11 @@ pub fn between_turns(old: &PromptSummary, new: &PromptSummary) -> Option<PromptC
     (at.section != PromptSection::Messages || is_history()).then(|| at.describe(unchanged_weight))
 }
 
+/// How many items at the start of both lists are the same.
+fn common_length(old: &[PromptItem], new: &[PromptItem]) -> usize {
+    old.iter().zip(new).take_while(|(a, b)| a.hash == b.hash).count()
+}
+
 /// How many of the `new` messages stand for the `old` ones. The rest is this turn's own.
 fn history_length(old: &[PromptItem], new: &[PromptItem]) -> usize {
     let known: HashSet<_> = old.iter().map(|item| item.hash).collect();
@@ -67,7 +72,7 @@ fn history_length(old: &[PromptItem], new: &[PromptItem]) -> usize {
     let kept = new.iter().rposition(|item| known.contains(&item.hash)).map_or(0, |at| at + 1);
     // A conversation that shrank to messages it never had was summarised.
     let is_summary = answered == 0 && kept == 0 && new.len() < old.len();
-    let common = old.iter().zip(new).take_while(|(a, b)| a.hash == b.hash).count();
+    let common = common_length(old, new);
     if is_summary {
         new.len().saturating_sub(1)
     } else if is_another_question(&old[common..], &new[common..], &known) {
@@ -94,7 +99,7 @@ fn replies(messages: &[PromptItem]) -> impl Iterator<Item = u64> {
 pub fn between_templates(old: &PromptSummary, new: &PromptSummary) -> Option<PromptChange> {
     let at = Divergence::find(&old.digest, &new.digest).filter(|_| old.model == new.model)?;
     let (old_items, new_items) = (template_of(&old.digest), template_of(&new.digest));
-    let common = old_items.iter().zip(new_items).take_while(|(a, b)| a.hash == b.hash).count();
+    let common = common_length(old_items, new_items);
     let known: HashSet<_> = old_items[common..].iter().map(|item| item.hash).collect();
     let repeated_in = |item: &PromptItem| {
         if known.contains(&item.hash) {
@@ -174,7 +179,7 @@ impl<'a> Divergence<'a> {
         let sections = [PromptSection::Tools, PromptSection::System, PromptSection::Messages];
         sections.into_iter().find_map(|section| {
             let (old, new) = (old_digest.section(section), new_digest.section(section));
-            let position = old.iter().zip(new).take_while(|(a, b)| a.hash == b.hash).count();
+            let position = common_length(old, new);
             let block = match (old.get(position), new.get(position)) {
                 (None, None) => return None,
                 (None, _) | (_, None) if section == PromptSection::Messages => return None,

@@ -38,8 +38,10 @@ impl GateEntry {
 
     /// Whether longer or shorter prompts move this figure in a way that cannot be adjusted for.
     fn length_bias(self, runs: RunPair) -> Option<Ordering> {
-        prompts_differ(runs.map(|run| run.summary))
-            .filter(|_| self == Self::Figure(Figure::Ttft))?;
+        if self != Self::Figure(Figure::Ttft) {
+            return None;
+        }
+        prompts_differ(runs.map(|run| run.summary))?;
         LogChange::unmatched_lengths(runs.map(|run| run.logs))
     }
 

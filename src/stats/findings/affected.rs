@@ -46,7 +46,8 @@ impl Origins {
     }
 }
 
-/// The most frequent models, clients, labels, replicas and origins, each with a lower bound on its count.
+/// The most frequent models, clients, labels, replicas and origins, each with a lower bound on its
+/// count.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Affected(Vec<ValueCount>);
 
