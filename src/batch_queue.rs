@@ -1,7 +1,8 @@
 //! A bounded queue whose producers never wait for its consumer, and seldom wake it.
 //!
-//! While items keep coming, the consumer takes them in batches at an interval. Only the first item
-//! after an idle period costs its producer a wake-up. An empty queue holds almost no memory.
+//! While items keep coming, the consumer takes them in batches, at an interval or when a batch is
+//! full. Only the item that fills one, or ends an idle period, costs its producer a wake-up. An
+//! empty queue holds almost no memory.
 
 use std::io;
 use std::mem;
@@ -14,6 +15,10 @@ use crate::heap;
 /// Room for this many items is kept between batches; what a burst added is freed.
 const RETAINED_CAPACITY: usize = 256;
 
+/// Items that wait for the interval at a high rate fill megabytes, and push everything else out of
+/// the processor's caches. This many are consumed while they are still there.
+const FULL_BATCH: usize = 128;
+
 pub struct BatchQueue<T> {
     state: Mutex<QueueState<T>>,
     items_ready: Condvar,
@@ -24,6 +29,8 @@ struct QueueState<T> {
     items: Vec<T>,
     /// The total of the queued items and of those that the consumer is processing.
     weight: usize,
+    /// With this many items, the next batch does not wait for the interval.
+    full_batch: usize,
     consumer_idle: bool,
     flush_soon: bool,
     closed: bool,
@@ -42,6 +49,7 @@ impl<T: Send + 'static> BatchQueue<T> {
         let state = QueueState {
             items: Vec::new(),
             weight: 0,
+            full_batch: FULL_BATCH,
             consumer_idle: false,
             flush_soon: false,
             closed: false,
@@ -64,16 +72,18 @@ impl<T: Send + 'static> BatchQueue<T> {
     ) -> io::Result<()> {
         self.consume_while_busy(thread_name, interval, move |batch| {
             consume(batch);
-            false
+            0
         })
     }
 
-    /// Like `consume`, but while the consumer returns true it gets a batch even if that is empty.
+    /// Like `consume`, for a consumer that returns how many things it must look at again after each
+    /// batch. While there are any, it gets a batch even if that is empty. A full batch is at least
+    /// as large, so that the cost per item stays constant.
     pub fn consume_while_busy(
         self: &Arc<Self>,
         thread_name: &str,
         interval: Duration,
-        consume: impl FnMut(&mut Vec<T>) -> bool + Send + 'static,
+        consume: impl FnMut(&mut Vec<T>) -> usize + Send + 'static,
     ) -> io::Result<()> {
         let queue = self.clone();
         thread::Builder::new()
@@ -94,9 +104,10 @@ impl<T: Send + 'static> BatchQueue<T> {
         }
         state.weight += weight;
         state.items.push(item);
-        let consumer_idle = mem::take(&mut state.consumer_idle);
+        let must_wake =
+            mem::take(&mut state.consumer_idle) || state.items.len() == state.full_batch;
         drop(state);
-        if consumer_idle {
+        if must_wake {
             self.items_ready.notify_one();
         }
         Ok(())
@@ -128,11 +139,11 @@ impl<T: Send + 'static> BatchQueue<T> {
         self.lock().weight
     }
 
-    fn run(&self, interval: Duration, mut consume: impl FnMut(&mut Vec<T>) -> bool) {
-        let (mut batch, mut busy) = (Vec::new(), false);
+    fn run(&self, interval: Duration, mut consume: impl FnMut(&mut Vec<T>) -> usize) {
+        let (mut batch, mut pending) = (Vec::new(), 0);
         let mut state = self.lock();
         loop {
-            while state.items.is_empty() && !state.flush_soon && !busy {
+            while state.items.is_empty() && !state.flush_soon && pending == 0 {
                 state.consumer_idle = true;
                 let waited = self.items_ready.wait_timeout(state, heap::TRIM_INTERVAL);
                 let wait;
@@ -149,19 +160,21 @@ impl<T: Send + 'static> BatchQueue<T> {
             let (weight, last) = (state.weight, state.closed);
             drop(state);
 
-            busy = consume(&mut batch);
+            pending = consume(&mut batch);
             batch.clear();
             batch.shrink_to(RETAINED_CAPACITY);
 
             state = self.lock();
             state.weight -= weight;
+            state.full_batch = FULL_BATCH.max(pending);
             state.batches_done = if last { u64::MAX } else { state.batches_started };
             self.batch_done.notify_all();
             if last {
                 return;
             }
-            let paced =
-                self.items_ready.wait_timeout_while(state, interval, |state| !state.flush_soon);
+            let paced = self.items_ready.wait_timeout_while(state, interval, |state| {
+                !state.flush_soon && state.items.len() < state.full_batch
+            });
             state = paced.unwrap_or_else(PoisonError::into_inner).0;
         }
     }
@@ -195,6 +208,19 @@ mod tests {
         assert_eq!(queue.close(Instant::now() + LONG), 0);
         assert_eq!(*seen.lock().unwrap(), Vec::from_iter(0..100));
         assert_eq!(queue.push(0, 1, 100), Err(PushError::Closed));
+    }
+
+    #[test]
+    fn a_full_batch_does_not_wait_for_the_interval() {
+        for (pending, full) in [(0, FULL_BATCH), (1, FULL_BATCH), (1000, 1000)] {
+            let (queue, (sizes, seen)) = (BatchQueue::new(), sync_channel(8));
+            let consume =
+                move |batch: &mut Vec<()>| sizes.send(batch.len()).map_or(0, |()| pending);
+            queue.consume_while_busy("test", LONG, consume).unwrap();
+            queue.flush(Instant::now() + LONG);
+            (0..full).for_each(|_| queue.push((), 0, 0).unwrap());
+            assert_eq!([seen.recv(), seen.recv()], [Ok(0), Ok(full)]);
+        }
     }
 
     #[test]

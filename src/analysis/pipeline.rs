@@ -134,9 +134,9 @@ impl AnalysisPipeline {
         self.held.front().is_none_or(|oldest| oldest.number > count)
     }
 
-    /// Whether nothing can change until the next event.
-    pub fn is_idle(&self) -> bool {
-        self.open.is_empty() && self.held.is_empty() && self.silence.is_idle()
+    /// How many things `advance` looks at. With none, nothing can change until the next event.
+    pub fn pending(&self) -> usize {
+        self.open.len() + self.held.len() + usize::from(!self.silence.is_idle())
     }
 
     /// How often an analyzer has panicked since the last call.

@@ -154,8 +154,8 @@ struct AnalysisWorker {
 }
 
 impl AnalysisWorker {
-    /// Returns whether there is work to do even if no event comes.
-    fn process(&mut self, batch: &mut Vec<AnalysisMessage>) -> bool {
+    /// Returns how much work there is to do even if no event comes.
+    fn process(&mut self, batch: &mut Vec<AnalysisMessage>) -> usize {
         let Self { pipeline, state, flushes, busy_since } = self;
         // Taken first, so that the watermark cannot pass events that are queued meanwhile.
         let now = Instant::now();
@@ -176,7 +176,7 @@ impl AnalysisWorker {
             state.output.lost(AnalysisLoss::Panic, panics);
         }
         flushes.retain(|&(count, _)| !pipeline.has_delivered(count));
-        *busy_since = (!pipeline.is_idle()).then(Instant::now);
-        busy_since.is_some()
+        *busy_since = (pipeline.pending() > 0).then(Instant::now);
+        pipeline.pending()
     }
 }

@@ -145,7 +145,7 @@ impl Dialect {
     /// The API with the longest ending that `path` has.
     pub fn at(path: &str) -> Option<Api> {
         let accepting = TABLE.iter().flat_map(|dialect| {
-            let endings = dialect.paths.iter().filter(|ending| path.ends_with(**ending));
+            let endings = dialect.paths.iter().filter(|ending| path::has_ending(path, ending));
             let accepted = endings.filter(|_| dialect.accepts.is_none_or(|accepts| accepts(path)));
             accepted.map(|ending| (ending.len(), dialect.accepts.is_some(), dialect.api))
         });

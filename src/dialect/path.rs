@@ -36,14 +36,20 @@ const NOT_INFERENCE: &[&str] = &[
     "/unload",
 ];
 
+/// A path is tried against about a hundred endings, and one byte rules out nearly all of them.
+pub fn has_ending(path: &str, ending: &str) -> bool {
+    let rest = path.as_bytes().get(path.len().wrapping_sub(ending.len())..);
+    rest.is_some_and(|rest| rest.first() == ending.as_bytes().first() && rest == ending.as_bytes())
+}
+
 pub fn asks_for_stream(path: &str) -> bool {
-    STREAMING.iter().any(|ending| path.ends_with(ending))
+    STREAMING.iter().any(|ending| has_ending(path, ending))
 }
 
 pub fn is_known_not_to_be_inference(path: &str) -> bool {
     // The Assistants API stores a message at `/threads/{id}/messages`; no model runs.
     let stores_message = path.ends_with("/messages") && path.rsplit('/').nth(2) == Some("threads");
-    stores_message || NOT_INFERENCE.iter().any(|ending| path.ends_with(ending))
+    stores_message || NOT_INFERENCE.iter().any(|ending| has_ending(path, ending))
 }
 
 /// The model that runs, whatever the body says. It is still percent-encoded.
@@ -75,6 +81,7 @@ pub fn triton_model(path: &str) -> Option<&str> {
 
 /// In `/openai/deployments/{name}/chat/completions`.
 pub fn azure_deployment(path: &str) -> Option<&str> {
+    let path = Some(path).filter(|path| path.contains("/openai/"))?;
     let (name, _) = path.split_once("/openai/deployments/")?.1.split_once('/')?;
     Some(name).filter(|name| !name.is_empty())
 }

@@ -114,7 +114,10 @@ impl Sink for ConsoleSink {
 /// A duration in six columns at most.
 fn time(time: Option<Micros>) -> String {
     let Some(time) = time else { return MISSING.into() };
-    format_duration(time.micros() as f64).replace(" min", "m").replace(' ', "")
+    let mut text = format_duration(time.micros() as f64);
+    // "1.5 min" becomes "1.5m".
+    text.retain(|c| !matches!(c, ' ' | 'i' | 'n'));
+    text
 }
 
 fn count(count: Option<u64>, estimated: bool) -> String {

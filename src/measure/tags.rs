@@ -13,6 +13,8 @@ pub struct ReasoningTags {
     /// Whether a closing tag can begin with this byte. Most text has none of them.
     may_close: [bool; 256],
     may_open: [bool; 256],
+    /// Of each tag, so that a search reads only the few that can match.
+    first_bytes: Vec<Option<u8>>,
 }
 
 impl ReasoningTags {
@@ -29,7 +31,9 @@ impl ReasoningTags {
         for first in pairs.iter().filter_map(|(open, _)| open.bytes().next()) {
             may_open[usize::from(first)] = true;
         }
-        Self { pairs, may_close, may_open }
+        let tags = pairs.iter().flat_map(|(open, close)| [open, close]);
+        let first_bytes = tags.map(|tag| tag.bytes().next()).collect();
+        Self { pairs, may_close, may_open, first_bytes }
     }
 
     #[inline]
@@ -210,14 +214,15 @@ impl TagScanner {
         &mut self,
         c: char,
         start: &str,
-        mut tags: impl Iterator<Item = u8>,
+        tags: impl Iterator<Item = u8>,
         known: &ReasoningTags,
     ) -> Option<u8> {
         let first = first_byte(c);
         if start.is_empty() && !known.may_open[first] && !known.may_close[first] {
             return None;
         }
-        tags.find_map(|tag| {
+        let first = start.bytes().next().or(u8::try_from(first).ok());
+        tags.filter(|&tag| known.first_bytes[usize::from(tag)] == first).find_map(|tag| {
             let (before, rest) = known.spelling(tag).split_at_checked(start.len())?;
             let rest = rest.strip_prefix(c).filter(|_| before == start)?;
             let length = if rest.is_empty() { 0 } else { start.len() + c.len_utf8() };

@@ -219,8 +219,7 @@ impl ProxiedRequest {
         let handoff = self.handoff.filter(|_| can_relay);
         headers::strip_hop_by_hop(&mut head.headers, switching);
         if let Some(origin) = self.origin {
-            let upstream = &self.exchange.guard.client.proxy.settings.upstream;
-            origin.rewrite_location(&mut head.headers, upstream);
+            origin.rewrite_location(&mut head.headers, self.exchange.upstream_url());
         }
         head.version = Version::HTTP_11;
         let (guard, status) = (&self.exchange.guard, head.status.as_u16());

@@ -48,7 +48,7 @@ impl Shape {
     }
 }
 
-/// Sees all the prose as it passes, of which the result may keep only the start.
+/// Sees each string of prose as it passes, unless the result is sure to keep all of it.
 pub trait ProseListener {
     fn feed(&mut self, bytes: &[u8]);
     /// The string has ended. If it was cut, `cut_at` is where it begins in the result.
@@ -211,6 +211,8 @@ impl Reducer {
                 let end = string_end(bytes, &mut self.escaped);
                 // One byte more than fits shows that the string was cut.
                 let left = (start + room + 1).saturating_sub(self.out.len());
+                let is_kept_whole = self.out.len() == start && end.is_some_and(|end| end <= room);
+                let prose = prose && !is_kept_whole;
                 self.write(&bytes[..end.unwrap_or(bytes.len()).min(left)], memory);
                 if prose {
                     listener.feed(&bytes[..end.unwrap_or(bytes.len())]);

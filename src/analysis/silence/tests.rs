@@ -25,7 +25,7 @@ fn silence_runs_only_while_there_is_work_and_any_output_ends_it() {
     assert_eq!(verdict(&harness), (3, false));
     harness.finish_all();
     assert_eq!(verdict(&harness), (0, false));
-    assert!(harness.pipeline.is_idle());
+    assert_eq!(harness.pipeline.pending(), 0);
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn clients_that_give_up_and_retry_do_not_hide_a_hang_and_the_verdict_expires() {
     assert_eq!(verdict(&harness), (130, true));
     harness.wait(10 * SECOND);
     assert_eq!(verdict(&harness), (0, false));
-    assert!(harness.pipeline.is_idle());
+    assert_eq!(harness.pipeline.pending(), 0);
 }
 
 #[test]

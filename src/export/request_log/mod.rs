@@ -21,8 +21,8 @@ use crate::record::Record;
 /// Well inside the second within which a record is promised to be in the file.
 const BATCH_INTERVAL: Duration = Duration::from_millis(300);
 
-/// A typical record takes about 1,000 bytes.
-const TYPICAL_RECORD_BYTES: usize = 1280;
+/// A typical record takes about 1,500 bytes.
+const TYPICAL_RECORD_BYTES: usize = 1792;
 
 #[derive(Clone)]
 pub struct RequestLog(Arc<RequestLogInner>);

@@ -8,6 +8,7 @@ use std::task::Poll;
 use std::time::Instant;
 
 use atomic_waker::AtomicWaker;
+use tokio::task;
 
 use super::context::ProxyContext;
 use super::limiter::ConnectionPermit;
@@ -23,12 +24,15 @@ pub struct ClientConnection {
     pub pacer: Arc<RequestPacer>,
     started: AtomicU64,
     open: AtomicUsize,
+    /// The task that serves the connection, and its waker.
+    task: Option<task::Id>,
     went_idle: AtomicWaker,
     /// When the latest request ended.
     pub last_busy: AtomicInstant,
 }
 
 impl ClientConnection {
+    /// Call it in the task that will serve the connection.
     pub fn new(
         socket: Arc<TimestampedSocket>,
         proxy: Arc<ProxyContext>,
@@ -39,8 +43,19 @@ impl ClientConnection {
         let id = NEXT_ID.fetch_add(1, Relaxed);
         proxy.stats.open.fetch_add(1, Relaxed);
         let (started, open, went_idle) = Default::default();
-        let last_busy = AtomicInstant::new(Instant::now());
-        Arc::new(Self { id, socket, proxy, permit, pacer, started, open, went_idle, last_busy })
+        let (task, last_busy) = (task::try_id(), AtomicInstant::new(Instant::now()));
+        Arc::new(Self {
+            id,
+            socket,
+            proxy,
+            permit,
+            pacer,
+            started,
+            open,
+            task,
+            went_idle,
+            last_busy,
+        })
     }
 
     pub fn requests_started(&self) -> u64 {
@@ -95,7 +110,8 @@ impl Drop for RequestGuard {
     fn drop(&mut self) {
         self.client.proxy.limiter.request_ended();
         self.client.last_busy.set(Instant::now());
-        if self.client.open.fetch_sub(1, AcqRel) == 1 {
+        // The connection's own task looks anyway, before it next waits.
+        if self.client.open.fetch_sub(1, AcqRel) == 1 && task::try_id() != self.client.task {
             // Waking takes the waker. Put it back, for a request that begins before the task looks.
             if let Some(task) = self.client.went_idle.take() {
                 self.client.went_idle.register(&task);

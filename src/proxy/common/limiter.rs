@@ -1,8 +1,10 @@
 //! Limits the open connections and requests of all proxies, and signals the drain.
 
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::task::Poll;
 
 use tokio::sync::{Notify, SetOnce};
 
@@ -65,8 +67,16 @@ impl ConnectionLimiter {
         self.draining.initialized()
     }
 
-    pub(in crate::proxy) async fn draining(&self) {
-        self.draining.wait().await;
+    /// A connection's task polls this at every event, so only the first poll takes a lock. It must
+    /// stay with one task, and may be polled again after it has ended.
+    pub(in crate::proxy) fn draining(&self) -> impl Future<Output = ()> + Unpin {
+        let (mut signal, mut is_registered) = (Box::pin(self.draining.wait()), false);
+        poll_fn(move |cx| {
+            if !std::mem::replace(&mut is_registered, true) {
+                let _ = signal.as_mut().poll(cx);
+            }
+            if self.is_draining() { Poll::Ready(()) } else { Poll::Pending }
+        })
     }
 
     pub(in crate::proxy) fn is_aborting(&self) -> bool {

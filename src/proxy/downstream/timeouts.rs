@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::close_reason::CloseReason;
 use crate::net::{Alpn, sleep_until};
 use crate::proxy::common::client::ClientConnection;
+use crate::proxy::common::idle_timeout::IdleTimeout;
 
 /// During a drain, an idle connection is closed only after this long. A client that is about to
 /// use it gets its answer with `Connection: close`, instead of sending into a closing socket.
@@ -15,39 +16,37 @@ const DRAIN_GRACE: Duration = Duration::from_secs(1);
 /// How long a connection past the limit gets to send the request that is then rejected.
 const REJECTION_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Waits until the connection has been without a request for too long. It holds no timer while
-/// one is open. It must be polled after the connection, in the same task.
+/// Waits until the connection has been without a request for too long. It must be polled after the
+/// connection, in the same task.
 pub async fn idle_timeout(client: &ClientConnection, protocol: Alpn) -> CloseReason {
+    // These two last from one request to the next, since setting them up costs more than polling.
+    let mut keep_alive = IdleTimeout::new(limit(client, client.proxy.timeouts.client_idle));
+    let mut drain = client.proxy.limiter.draining();
     loop {
         client.idle().await;
+        let (since, last_read) = (Instant::now(), client.socket.arrival());
         let started = client.requests_started();
+        let next_request = || until(|| client.requests_started() != started);
+        let head_begins = until(|| {
+            protocol == Alpn::Http1 && (started == 0 || client.socket.arrival() != last_read)
+        });
+        let drained = async {
+            (&mut drain).await;
+            sleep_until(since + DRAIN_GRACE).await;
+        };
         tokio::select! {
             biased;
-            () = until(|| client.requests_started() != started) => {}
-            reason = Box::pin(idle_deadline(client, protocol)) => return reason,
+            () = next_request() => continue,
+            () = head_begins => {}
+            () = drained => return CloseReason::Draining,
+            () = poll_fn(|cx| keep_alive.poll(cx, since)) => return CloseReason::Idle,
+        }
+        tokio::select! {
+            biased;
+            () = next_request() => {}
+            () = head_deadline(client) => return CloseReason::HeaderTimeout,
         }
     }
-}
-
-async fn idle_deadline(client: &ClientConnection, protocol: Alpn) -> CloseReason {
-    let (since, last_read) = (Instant::now(), client.socket.arrival());
-    let unused = client.requests_started() == 0;
-    let head_begins =
-        until(|| protocol == Alpn::Http1 && (unused || client.socket.arrival() != last_read));
-    let drained = async {
-        client.proxy.limiter.draining().await;
-        sleep_until(since + DRAIN_GRACE).await;
-    };
-    tokio::select! {
-        biased;
-        () = head_begins => {}
-        () = drained => return CloseReason::Draining,
-        () = sleep_until(since + limit(client, client.proxy.timeouts.client_idle)) => {
-            return CloseReason::Idle;
-        }
-    }
-    head_deadline(client).await;
-    CloseReason::HeaderTimeout
 }
 
 /// Waits out the time for a TLS handshake, a first byte or a request's headers.

@@ -123,8 +123,7 @@ impl ResponseBody {
     fn poll_idle_timeout(&mut self, cx: &mut Context) -> PolledFrame {
         let Some(idle_timeout) = &mut self.idle_timeout else { return Poll::Pending };
         ready!(idle_timeout.poll(cx, self.reading_since.max(self.upload.last_activity())));
-        let url = &self.exchange.guard.client.proxy.settings.upstream;
-        let failure = Failure::upstream_idle(url, idle_timeout.limit);
+        let failure = Failure::upstream_idle(self.exchange.upstream_url(), idle_timeout.limit);
         self.fail(cx, failure)
     }
 }
@@ -147,8 +146,7 @@ impl Body for ResponseBody {
                 return failing.as_mut().poll(cx).map(|it| Some(Err(it)));
             }
         };
-        let url = &this.exchange.guard.client.proxy.settings.upstream;
-        let Poll::Ready(polled) = upstream.poll_frame(cx, url) else {
+        let Poll::Ready(polled) = upstream.poll_frame(cx, &this.exchange) else {
             return this.poll_idle_timeout(cx);
         };
         this.arrival = this.arrival.max(upstream.arrival());

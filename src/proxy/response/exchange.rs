@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use crate::config::UpstreamUrl;
 use crate::proxy::common::client::{RequestGuard, debug_request};
 use crate::proxy::common::failure::Failure;
 use crate::proxy::common::observer::{ExchangeEnd, ObserverHandle};
@@ -20,6 +21,10 @@ pub struct Exchange {
 impl Exchange {
     pub fn new(guard: Arc<RequestGuard>, observer: ObserverHandle, pool: Arc<Http1Pool>) -> Self {
         Self { guard, observer, pool, blocked_since: None }
+    }
+
+    pub fn upstream_url(&self) -> &UpstreamUrl {
+        &self.guard.client.proxy.settings.upstream
     }
 
     /// The upstream is not read until the client has taken what it was given.

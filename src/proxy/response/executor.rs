@@ -1,9 +1,12 @@
 //! Runs the streams of an HTTP/2 client, and applies `timeouts.send` to each of them.
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::time::{Duration, Instant};
+
+use slab::Slab;
+use tokio::task::AbortHandle;
 
 use super::poll_epoch;
 use super::write_tracker::WriteTracker;
@@ -11,55 +14,92 @@ use crate::net::{SendTimeout, sleep_until};
 
 tokio::task_local! {
     /// hyper does not poll a body whose stream has no flow-control window, so the body cannot time
-    /// itself out. It leaves its tracker here, for the task that hyper runs it in.
-    static STREAM_WRITES: OnceLock<Arc<WriteTracker>>;
+    /// itself out. It leaves its tracker here, for the executor that runs it.
+    static STREAM: StreamSlot;
 }
 
-/// Puts a response under its task's send timeout. Returns false outside an HTTP/2 stream's task.
+/// Puts a response under its stream's send timeout. Returns false outside an HTTP/2 stream's task.
 pub fn watch_writes(tracker: &Arc<WriteTracker>) -> bool {
-    STREAM_WRITES.try_with(|slot| slot.set(tracker.clone())).is_ok()
+    STREAM.try_with(|slot| lock(&slot.streams)[slot.key].tracker.set(tracker.clone())).is_ok()
 }
 
-/// Spawns each stream on the current thread.
-#[derive(Clone, Copy)]
-pub struct StreamExecutor {
-    pub send_timeout: Option<Duration>,
+/// Spawns each stream of one connection on the current thread.
+#[derive(Clone)]
+pub struct StreamExecutor(Arc<OpenStreams>);
+
+/// HTTP/2's limit on concurrent streams bounds it.
+type OpenStreams = Mutex<Slab<OpenStream>>;
+
+#[derive(Default)]
+struct OpenStream {
+    task: Option<AbortHandle>,
+    tracker: OnceLock<Arc<WriteTracker>>,
+    /// How many bytes had been written when others were first seen to wait, and when that was.
+    stall: Option<(u64, Instant)>,
+}
+
+/// A stream's place among the open ones, until its task ends.
+struct StreamSlot {
+    streams: Arc<OpenStreams>,
+    key: usize,
+}
+
+impl StreamExecutor {
+    /// One timer serves all the streams, so that an event need not poll one.
+    pub fn new(send_timeout: Option<Duration>) -> Self {
+        let streams = Arc::default();
+        if let Some(limit) = send_timeout {
+            tokio::spawn(reset_stalled(Arc::downgrade(&streams), limit));
+        }
+        Self(streams)
+    }
 }
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
-        let send_timeout = self.send_timeout;
-        tokio::spawn(STREAM_WRITES.scope(OnceLock::new(), async move {
+        let key = lock(&self.0).insert(OpenStream::default());
+        let task = tokio::spawn(STREAM.scope(StreamSlot { streams: self.0.clone(), key }, async {
             let mut stream = pin!(stream);
-            let counted = poll_fn(|cx| {
+            poll_fn(|cx| {
                 poll_epoch::advance();
                 stream.as_mut().poll(cx)
-            });
-            // Dropping the stream's future resets the stream.
-            tokio::select! {
-                biased;
-                () = counted => {}
-                () = send_stalled(send_timeout) => {}
-            }
+            })
+            .await;
         }));
+        if let Some(stream) = lock(&self.0).get_mut(key) {
+            stream.task = Some(task.abort_handle());
+        }
     }
 }
 
-/// Waits until bytes have been waiting for `limit` with none of them written.
-async fn send_stalled(limit: Option<Duration>) {
-    let Some(limit) = limit else { return pending().await };
-    let mut stall: Option<(u64, Instant)> = None;
+impl Drop for StreamSlot {
+    fn drop(&mut self) {
+        let _ended = lock(&self.streams).try_remove(self.key);
+    }
+}
+
+/// Resets each stream whose bytes have been waiting for `limit` with none of them written.
+async fn reset_stalled(streams: Weak<OpenStreams>, limit: Duration) {
     loop {
         sleep_until(Instant::now() + SendTimeout::check_interval(limit)).await;
-        let Some(tracker) = STREAM_WRITES.with(|slot| slot.get().cloned()) else { continue };
-        let written = tracker.bytes_written();
-        stall = match stall {
-            _ if !tracker.has_buffers() => None,
-            Some((before, since)) if before == written && since.elapsed() >= limit => {
-                return tracker.set_timed_out();
+        let Some(streams) = streams.upgrade() else { return };
+        for (_, OpenStream { task, tracker, stall }) in &mut *lock(&streams) {
+            let Some(tracker) = tracker.get() else { continue };
+            let written = tracker.bytes_written();
+            match *stall {
+                _ if !tracker.has_buffers() => *stall = None,
+                Some((before, since)) if before == written && since.elapsed() >= limit => {
+                    tracker.set_timed_out();
+                    // Dropping the stream's future resets the stream.
+                    task.iter().for_each(AbortHandle::abort);
+                }
+                Some((before, _)) if before == written => {}
+                _ => *stall = Some((written, Instant::now())),
             }
-            Some((before, _)) if before == written => stall,
-            _ => Some((written, Instant::now())),
-        };
+        }
     }
+}
+
+fn lock(streams: &OpenStreams) -> MutexGuard<'_, Slab<OpenStream>> {
+    streams.lock().unwrap_or_else(PoisonError::into_inner)
 }

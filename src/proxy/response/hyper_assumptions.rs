@@ -137,8 +137,7 @@ mod tests {
     async fn serve_http2(window: usize, frames: usize) -> (Arc<BodyUsage>, h2::RecvStream) {
         let (usage, (client, server)) = (Arc::<BodyUsage>::default(), tokio::io::duplex(1 << 20));
         let service = service_fn(respond_once(TrackedBody(usage.clone(), frames)));
-        let mut builder =
-            hyper::server::conn::http2::Builder::new(StreamExecutor { send_timeout: None });
+        let mut builder = hyper::server::conn::http2::Builder::new(StreamExecutor::new(None));
         tokio::spawn(
             builder.auto_date_header(false).serve_connection(TokioIo::new(server), service),
         );

@@ -13,7 +13,6 @@ use tokio::io::{AsyncRead, ReadBuf};
 
 use super::exchange::Exchange;
 use super::relay::chunked::{ChunkedDecoder, DecodeStatus};
-use crate::config::UpstreamUrl;
 use crate::net::MAX_READ_SIZE;
 use crate::proxy::common::failure::Failure;
 use crate::proxy::common::request_body::UploadState;
@@ -45,12 +44,12 @@ impl BodySource {
         Self::Chunked(ChunkedReader { connection, reuse, decoder, status, trailers: Vec::new() })
     }
 
-    pub fn poll_frame(&mut self, cx: &mut Context, url: &UpstreamUrl) -> PolledFrame {
+    pub fn poll_frame(&mut self, cx: &mut Context, exchange: &Exchange) -> PolledFrame {
         match self {
-            Self::Hyper(body) => {
-                body.poll_frame(cx).map_err(|error| Failure::connection_broke(url, &error))
-            }
-            Self::Chunked(reader) => reader.poll_frame(cx, url),
+            Self::Hyper(body) => body
+                .poll_frame(cx)
+                .map_err(|error| Failure::connection_broke(exchange.upstream_url(), &error)),
+            Self::Chunked(reader) => reader.poll_frame(cx, exchange),
         }
     }
 
@@ -105,7 +104,7 @@ impl ChunkedReader {
     }
 
     /// The chunks of one read make one frame.
-    fn poll_frame(&mut self, cx: &mut Context, url: &UpstreamUrl) -> PolledFrame {
+    fn poll_frame(&mut self, cx: &mut Context, exchange: &Exchange) -> PolledFrame {
         thread_local!(static INPUT: RefCell<[u8; MAX_READ_SIZE]> = const { RefCell::new([0; _]) });
         let mut data = Vec::new();
         while data.is_empty() {
@@ -113,7 +112,9 @@ impl ChunkedReader {
                 DecodeStatus::More => {}
                 DecodeStatus::Ended { .. } => return Poll::Ready(self.take_trailers().map(Ok)),
                 DecodeStatus::Malformed => {
-                    return Poll::Ready(Some(Err(Failure::malformed_chunks(url))));
+                    return Poll::Ready(Some(Err(Failure::malformed_chunks(
+                        exchange.upstream_url(),
+                    ))));
                 }
             }
             ready!(INPUT.with_borrow_mut(|input| {
@@ -121,7 +122,10 @@ impl ChunkedReader {
                 let read = ready!(Pin::new(&mut self.connection.stream).poll_read(cx, &mut input));
                 let input = input.filled();
                 if input.is_empty() {
-                    return Poll::Ready(Err(Failure::body_cut(url, read.err())));
+                    return Poll::Ready(Err(Failure::body_cut(
+                        exchange.upstream_url(),
+                        read.err(),
+                    )));
                 }
                 let on_data = |run| data.extend_from_slice(&input[run]);
                 self.status = self

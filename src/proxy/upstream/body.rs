@@ -10,7 +10,7 @@ use http::response;
 use hyper::body::{Body, Frame, Incoming};
 use tokio::task::JoinSet;
 
-use super::http1::{Http1Connection, Http1Session};
+use super::http1::{Http1Connection, Http1Session, ReadyConnection};
 use super::http2::StreamPermit;
 use super::pool::{Http1Pool, ReuseHint};
 use crate::net::{Stream, TimestampedSocket};
@@ -99,10 +99,8 @@ impl UpstreamBody {
         drop(self.body);
         match self.driver {
             BodyDriver::Inline(mut session, Some(reuse)) => {
-                if session.is_reusable()
-                    && let Some(connection) = session.take_connection()
-                {
-                    pool.put(connection, reuse);
+                if session.is_reusable() {
+                    pool.put_ready(ReadyConnection::InSession(session), reuse);
                 }
             }
             BodyDriver::Spawned(mut task, _) => {

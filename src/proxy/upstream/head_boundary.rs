@@ -29,6 +29,10 @@ impl HeadBoundary {
         self.0.store(RELEASED, Relaxed);
     }
 
+    pub fn expect_head(&self) {
+        self.0.store(SCANNING, Relaxed);
+    }
+
     /// Drops the next request that hyper writes, and lets it read nothing before that.
     pub fn skip_request(&self) {
         self.0.store(SKIPPING_REQUEST, Relaxed);
@@ -48,11 +52,17 @@ pub struct HeadLimitedStream {
 impl HeadLimitedStream {
     /// How many of `bytes` it takes to end an empty line. Lines may end in a bare LF.
     fn head_end(&mut self, bytes: &[u8]) -> Option<usize> {
-        let last = bytes.iter().position(|&byte| {
-            let previous = self.last_two;
-            self.last_two = [previous[1], byte];
-            byte == b'\n' && matches!(previous, [_, b'\n'] | [b'\n', b'\r'])
-        });
+        let earlier = std::mem::take(&mut self.last_two);
+        let two_before = |at: usize| match bytes[..at] {
+            [.., first, second] => [first, second],
+            [second] => [earlier[1], second],
+            [] => earlier,
+        };
+        let ends_head = |&at: &usize| matches!(two_before(at), [_, b'\n'] | [b'\n', b'\r']);
+        let last = memchr::memchr_iter(b'\n', bytes).find(ends_head);
+        if last.is_none() {
+            self.last_two = two_before(bytes.len());
+        }
         last.map(|last| last + 1)
     }
 }

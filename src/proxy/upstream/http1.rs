@@ -1,4 +1,4 @@
-//! One HTTP/1 connection to the upstream, and hyper's use of it for one request.
+//! One HTTP/1 connection to the upstream, and hyper's use of it.
 
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
@@ -29,8 +29,8 @@ pub struct Http1Connection {
     pub opened: Instant,
 }
 
-/// A connection while hyper uses it. Each request has its own session, so that an idle connection
-/// holds no buffers.
+/// A connection while hyper uses it. It holds hyper's buffers, so it ends whenever the connection
+/// waits for long, or its response is relayed.
 pub struct Http1Session {
     pub socket: Arc<TimestampedSocket>,
     opened: Instant,
@@ -38,6 +38,13 @@ pub struct Http1Session {
     driver: ConnectionDriver,
     inline: InlinePoller,
     boundary: HeadBoundary,
+}
+
+/// A connection that can take a request.
+pub enum ReadyConnection {
+    Bare(Http1Connection),
+    /// It has just carried a response, and hyper is not set up again for the next.
+    InSession(Http1Session),
 }
 
 /// How waiting for a response's head ended.
@@ -52,13 +59,31 @@ struct ConnectionDriver {
     stream: Option<Stream>,
 }
 
-impl Http1Connection {
-    pub async fn open(proxy: &ProxyContext) -> Result<Self, Failure> {
-        let dialled = proxy.dialer.dial(Alpn::Http1).await;
-        let stream =
-            dialled.map_err(|error| Failure::connect_failed(&proxy.settings.upstream, &error))?;
-        stream.socket().report_write_errors(false);
-        Ok(Self { stream, opened: Instant::now() })
+impl ReadyConnection {
+    pub(super) fn socket(&self) -> &Arc<TimestampedSocket> {
+        match self {
+            Self::Bare(connection) => connection.stream.socket(),
+            Self::InSession(session) => &session.socket,
+        }
+    }
+
+    pub(super) fn opened(&self) -> Instant {
+        let (Self::Bare(Http1Connection { opened, .. })
+        | Self::InSession(Http1Session { opened, .. })) = self;
+        *opened
+    }
+
+    /// Whether the server sent bytes that belong to no response. hyper ends its session on them.
+    pub(super) fn has_unread(&self) -> bool {
+        matches!(self, Self::Bare(connection) if connection.stream.has_unread())
+    }
+
+    pub(super) fn free_buffers(&mut self) {
+        if let Self::InSession(session) = self
+            && let Some(connection) = session.take_connection()
+        {
+            *self = Self::Bare(connection);
+        }
     }
 
     pub(super) async fn send(
@@ -66,9 +91,18 @@ impl Http1Connection {
         request: Box<Request<RequestBody>>,
         proxy: &ProxyContext,
     ) -> Result<(Http1Session, Response<Incoming>), AttemptError> {
-        let upload = request.body().state();
         // Each stage is boxed, so that a parked request does not keep room for it.
-        let mut wait = Box::pin(self.begin(request, proxy, &upload)).await?;
+        let session = match self {
+            Self::InSession(session) => session.restart(),
+            Self::Bare(connection) => {
+                match Box::pin(connection.handshake(proxy, HeadBoundary::default())).await {
+                    Ok(session) => session,
+                    Err(_) => return Err(AttemptError::Unsent(request)),
+                }
+            }
+        };
+        let upload = request.body().state();
+        let mut wait = Box::pin(session.send(request.map(Either::Left), &upload)).await?;
         loop {
             wait = match wait {
                 ResponseWait::Answered(session, response) => return Ok((session, response)),
@@ -79,17 +113,15 @@ impl Http1Connection {
             };
         }
     }
+}
 
-    async fn begin(
-        self,
-        request: Box<Request<RequestBody>>,
-        proxy: &ProxyContext,
-        upload: &UploadState,
-    ) -> Result<ResponseWait, AttemptError> {
-        match self.handshake(proxy, HeadBoundary::default()).await {
-            Ok(session) => session.send(request.map(Either::Left), upload).await,
-            Err(_) => Err(AttemptError::Unsent(request)),
-        }
+impl Http1Connection {
+    pub async fn open(proxy: &ProxyContext) -> Result<Self, Failure> {
+        let dialled = proxy.dialer.dial(Alpn::Http1).await;
+        let stream =
+            dialled.map_err(|error| Failure::connect_failed(&proxy.settings.upstream, &error))?;
+        stream.socket().report_write_errors(false);
+        Ok(Self { stream, opened: Instant::now() })
     }
 
     /// hyper reads a response only after a request, so it is given one that goes nowhere.
@@ -131,28 +163,38 @@ impl Http1Connection {
 }
 
 impl Http1Session {
-    async fn send(
+    fn restart(self) -> Self {
+        self.boundary.expect_head();
+        self.inline.force_poll();
+        self
+    }
+
+    /// Not an `async fn`, which would hold its arguments twice.
+    fn send(
         mut self,
         request: Request<Http1Body>,
         upload: &UploadState,
-    ) -> Result<ResponseWait, AttemptError> {
-        let mut response = pin!(self.sender.try_send_request(request));
-        let ended = poll_fn(|cx| {
-            if upload.is_parked() {
-                self.inline.force_poll();
-            }
-            if let Poll::Ready(response) = self.poll_response(cx, response.as_mut()) {
-                return Poll::Ready(Either::Left(response));
-            }
-            // Unless Tokio's budget or a full socket stopped it, hyper now waits only for the server.
-            let is_sent = has_budget_remaining() && !self.socket.write_blocked();
-            let parked = (upload.is_parked() && is_sent).then(|| self.take_connection()).flatten();
-            parked.map_or(Poll::Pending, |connection| Poll::Ready(Either::Right(connection)))
-        });
-        Ok(match ended.await {
-            Either::Left(response) => ResponseWait::Answered(self, response?),
-            Either::Right(connection) => ResponseWait::Parked(connection),
-        })
+    ) -> impl Future<Output = Result<ResponseWait, AttemptError>> {
+        let response = self.sender.try_send_request(request);
+        async move {
+            let mut response = pin!(response);
+            let ended = poll_fn(|cx| {
+                if upload.is_parked() {
+                    self.inline.force_poll();
+                }
+                if let Poll::Ready(response) = self.poll_response(cx, response.as_mut()) {
+                    return Poll::Ready(Either::Left(response));
+                }
+                // Unless Tokio's budget or a full socket stopped it, hyper waits only for the server.
+                let is_sent = has_budget_remaining() && !self.socket.write_blocked();
+                let parked = (upload.is_parked() && is_sent).then(|| self.take_connection());
+                parked.flatten().map_or(Poll::Pending, |it| Poll::Ready(Either::Right(it)))
+            });
+            Ok(match ended.await {
+                Either::Left(response) => ResponseWait::Answered(self, response?),
+                Either::Right(connection) => ResponseWait::Parked(connection),
+            })
+        }
     }
 
     fn poll_response<F: Future>(
@@ -203,7 +245,7 @@ impl Http1Session {
     pub fn is_reusable(&mut self) -> bool {
         self.inline.force_poll();
         let _ = self.poll(&mut Context::from_waker(Waker::noop()), |_| Poll::<()>::Pending);
-        self.sender.is_ready()
+        self.sender.is_ready() && self.driver.running.is_some()
     }
 }
 

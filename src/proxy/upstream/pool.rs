@@ -2,31 +2,56 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::task::{Context, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use http::{StatusCode, response};
+use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
-use super::http1::Http1Connection;
+use super::http1::{Http1Connection, ReadyConnection};
 use super::keep_alive::{IdlePeriod, KeepAliveEstimator, LastResponse, margin_below};
 use crate::net::{TimestampedSocket, sleep_until};
 use crate::proxy::common::constants::MAX_CONNECTION_AGE;
 use crate::proxy::common::context::ProxyContext;
 use crate::proxy::common::headers;
 
+/// Under load most connections are used again sooner than this. They are spared a task of their
+/// own to watch them, and keep hyper's state.
+const WATCH_DELAY: Duration = Duration::from_millis(10);
+
 pub struct Http1Pool {
     proxy: Arc<ProxyContext>,
     keep_alive: Arc<KeepAliveEstimator>,
+    state: Mutex<PoolState>,
+    unwatched_read: Arc<ReadSignal>,
+}
+
+#[derive(Default)]
+struct PoolState {
     /// For each kind of last response, the idle connections from oldest to newest. There are
     /// never more than there were requests open at once within the idle time.
-    idle: Mutex<[VecDeque<IdleConnection>; LastResponse::ALL.len()]>,
+    idle: [VecDeque<IdleConnection>; LastResponse::ALL.len()],
+    /// Whether `start_watchers` is running.
+    has_unwatched: bool,
 }
 
 struct IdleConnection {
-    connection: Http1Connection,
+    connection: ReadyConnection,
     period: IdlePeriod,
     expires: Instant,
-    watcher: AbortHandle,
+    /// Only the newest connections have none.
+    watcher: Option<AbortHandle>,
+}
+
+/// Says that the server may have closed one of the connections that have no watcher.
+#[derive(Default)]
+struct ReadSignal(Notify);
+
+impl Wake for ReadSignal {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
 }
 
 /// What a response's headers say about using its connection again.
@@ -50,16 +75,26 @@ impl ReuseHint {
 
 impl Http1Pool {
     pub fn new(proxy: Arc<ProxyContext>, keep_alive: Arc<KeepAliveEstimator>) -> Arc<Self> {
-        Arc::new(Self { proxy, keep_alive, idle: Mutex::default() })
+        Arc::new(Self {
+            proxy,
+            keep_alive,
+            state: Mutex::default(),
+            unwatched_read: Arc::default(),
+        })
     }
 
     /// A connection that is safe to send on, if there is one.
-    pub(super) fn take(&self) -> Option<(Http1Connection, IdlePeriod)> {
-        LastResponse::ALL.into_iter().find_map(|after| self.take_after(after))
+    pub(super) fn take(&self) -> Option<(ReadyConnection, IdlePeriod)> {
+        let idle = &mut self.lock().idle;
+        let take = |after| self.take_after(after, &mut idle[after as usize]);
+        LastResponse::ALL.into_iter().find_map(take)
     }
 
-    fn take_after(&self, after: LastResponse) -> Option<(Http1Connection, IdlePeriod)> {
-        let idle = &mut self.lock()[after as usize];
+    fn take_after(
+        &self,
+        after: LastResponse,
+        idle: &mut VecDeque<IdleConnection>,
+    ) -> Option<(ReadyConnection, IdlePeriod)> {
         while !idle.is_empty() {
             let now = Instant::now();
             let safe = self.keep_alive.safe_ages(after, now);
@@ -67,11 +102,11 @@ impl Http1Pool {
             let old_enough = idle.partition_point(|it| now - it.period.since >= safe.start);
             let IdleConnection { connection, period, expires, watcher } =
                 idle.remove(old_enough.checked_sub(1)?)?;
-            watcher.abort();
+            watcher.inspect(AbortHandle::abort);
             if now >= expires || now - period.since >= safe.end {
                 continue;
             }
-            if connection.stream.socket().is_open_and_idle() {
+            if connection.socket().is_open_and_idle() {
                 self.keep_alive.stayed_open(period, now);
                 return Some((connection, period));
             }
@@ -82,20 +117,55 @@ impl Http1Pool {
 
     /// Keeps a connection for the next request, and watches what the server does with it.
     pub fn put(self: &Arc<Self>, connection: Http1Connection, hint: ReuseHint) {
-        let (ReuseHint { after, announced }, since) = (hint, Instant::now());
-        let after = self.keep_alive.classify(after, connection.opened);
+        self.put_ready(ReadyConnection::Bare(connection), hint);
+    }
+
+    pub(super) fn put_ready(self: &Arc<Self>, connection: ReadyConnection, hint: ReuseHint) {
+        let (since, opened) = (Instant::now(), connection.opened());
+        let ReuseHint { after, announced } = hint;
+        let after = self.keep_alive.classify(after, opened);
         let life = self.proxy.timeouts.pool_idle.min(self.keep_alive.safe_ages(after, since).end);
         let life = life.min(announced.map_or(life, margin_below));
-        let too_old = since - connection.opened >= MAX_CONNECTION_AGE;
-        if life.is_zero() || too_old || connection.stream.has_unread() {
+        let too_old = since - opened >= MAX_CONNECTION_AGE;
+        if life.is_zero() || too_old || connection.has_unread() {
             return tracing::debug!(?after, too_old, "not keeping an upstream connection");
         }
-        let (period, expires) =
-            (IdlePeriod { after, since, opened: connection.opened }, since + life);
-        let watch = self.clone().watch(connection.stream.socket().clone(), period, expires);
-        let watcher = tokio::spawn(watch).abort_handle();
-        let idle = IdleConnection { connection, period, expires, watcher };
-        self.lock()[after as usize].push_back(idle);
+        let signal = Waker::from(self.unwatched_read.clone());
+        if connection.socket().poll_read_ready(&mut Context::from_waker(&signal)).is_ready() {
+            signal.wake();
+        }
+        let (period, expires) = (IdlePeriod { after, since, opened }, since + life);
+        let idle = IdleConnection { connection, period, expires, watcher: None };
+        let mut state = self.lock();
+        state.idle[after as usize].push_back(idle);
+        if !std::mem::replace(&mut state.has_unwatched, true) {
+            drop(state);
+            tokio::spawn(self.clone().start_watchers());
+        }
+    }
+
+    /// Gives a watcher to each connection that stays idle, and at once to all if one may be closed.
+    async fn start_watchers(self: Arc<Self>) {
+        loop {
+            let read = pingora_timeout::timeout(WATCH_DELAY, self.unwatched_read.0.notified());
+            let min_age = read.await.map_or(WATCH_DELAY, |()| Duration::ZERO);
+            let (now, PoolState { idle, has_unwatched }) = (Instant::now(), &mut *self.lock());
+            *has_unwatched = false;
+            let newest_first = idle.iter_mut().map(|idle| idle.iter_mut().rev());
+            for it in newest_first.flat_map(|idle| idle.take_while(|it| it.watcher.is_none())) {
+                if now - it.period.since < min_age {
+                    *has_unwatched = true;
+                    continue;
+                }
+                it.connection.free_buffers();
+                let watch =
+                    self.clone().watch(it.connection.socket().clone(), it.period, it.expires);
+                it.watcher = Some(tokio::spawn(watch).abort_handle());
+            }
+            if !*has_unwatched {
+                return;
+            }
+        }
     }
 
     pub(super) fn report_closed(&self, period: IdlePeriod) {
@@ -120,14 +190,14 @@ impl Http1Pool {
                 self.keep_alive.stayed_open(period, Instant::now());
             }
         }
-        let idle = &mut self.lock()[period.after as usize];
-        let is_watched = |it: &IdleConnection| Arc::ptr_eq(it.connection.stream.socket(), &socket);
+        let idle = &mut self.lock().idle[period.after as usize];
+        let is_watched = |it: &IdleConnection| Arc::ptr_eq(it.connection.socket(), &socket);
         if let Some(position) = idle.iter().position(is_watched) {
             idle.remove(position);
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, [VecDeque<IdleConnection>; LastResponse::ALL.len()]> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, PoolState> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

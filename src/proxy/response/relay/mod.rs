@@ -187,7 +187,7 @@ impl Relay {
 
     fn fail(&mut self, failure: impl FnOnce(&UpstreamUrl) -> Failure) {
         (self.upstream, self.failed) = (None, true);
-        let failure = failure(&self.exchange.guard.client.proxy.settings.upstream);
+        let failure = failure(self.exchange.upstream_url());
         self.exchange.end(Instant::now(), ExchangeEnd::Failed(&failure));
     }
 }
