@@ -189,18 +189,26 @@ impl TimestampedSocket {
     }
 
     fn receive(&self, into: &mut ReadBuf, room: usize) -> io::Result<usize> {
+        if into.initialized().len() - into.filled().len() >= room {
+            let count = self.receive_into(into.initialize_unfilled_to(room))?;
+            into.advance(count);
+            return Ok(count);
+        }
         // Safe system calls need initialised memory. A copy from here costs less than zeroing.
         thread_local!(static READ_BUFFER: RefCell<[u8; MAX_READ_SIZE]> = const { RefCell::new([0; _]) });
         READ_BUFFER.with_borrow_mut(|buffer| {
-            let (count, timestamp) = if self.has_timestamps {
-                timestamps::receive(&self.tcp, &mut buffer[..room])?
-            } else {
-                ((&*SockRef::from(&self.tcp)).read(&mut buffer[..room])?, None)
-            };
-            self.arrival.set(clock::arrival(timestamp));
-            into.put_slice(&buffer[..count]);
-            Ok(count)
+            self.receive_into(&mut buffer[..room]).inspect(|&count| into.put_slice(&buffer[..count]))
         })
+    }
+
+    fn receive_into(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (count, timestamp) = if self.has_timestamps {
+            timestamps::receive(&self.tcp, buffer)?
+        } else {
+            ((&*SockRef::from(&self.tcp)).read(buffer)?, None)
+        };
+        self.arrival.set(clock::arrival(timestamp));
+        Ok(count)
     }
 
     pub(super) fn poll_write(&self, cx: &mut Context, data: &[IoSlice]) -> Poll<io::Result<usize>> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use http::{request, response};
 
 use super::failure::Failure;
+use super::prefetch::prefetch;
 
 pub trait MakeObserver: Send + Sync {
     /// Starts on a request whose head arrived `at`. It may set the trace context's headers.
@@ -130,6 +131,11 @@ impl ObserverHandle {
             (None, Some(shared)) => shared.notify(call),
             (None, None) => {}
         }
+    }
+
+    /// Call it before a read whose bytes the observer will be shown.
+    pub fn prefetch(&self) {
+        self.own.as_deref().inspect(|&observer| prefetch(observer));
     }
 
     /// Ends the observer, and returns false if it had already ended.

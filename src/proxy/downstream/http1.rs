@@ -54,7 +54,7 @@ async fn serve_until_relay(
     client: &Arc<ClientConnection>,
     upstream: &Arc<UpstreamClient>,
 ) -> Result<(Relay, Stream), CloseReason> {
-    let mut timed_out = pin!(idle_timeout(client, Alpn::Http1));
+    let mut timed_out = Box::pin(idle_timeout(client, Alpn::Http1));
     // A connection that is idle, or whose request waits for the pacer, holds no buffers.
     tokio::select! {
         biased;
@@ -67,7 +67,7 @@ async fn serve_until_relay(
 
     let (handoff, mut resumed) = (Handoff::default(), None);
     loop {
-        let served = serve_with_hyper(stream, client, upstream, &handoff, resumed, &mut timed_out);
+        let served = serve_with_hyper(stream, client, upstream, &handoff, resumed, timed_out);
         let takeover;
         (takeover, stream) = Box::pin(served).await?;
         resumed = match takeover {
@@ -77,6 +77,7 @@ async fn serve_until_relay(
                 Some(response.map_err(|ClientLeft| CloseReason::ClientClosed)?)
             }
         };
+        timed_out = Box::pin(idle_timeout(client, Alpn::Http1));
     }
 }
 

@@ -16,6 +16,7 @@ use crate::proxy::common::constants::LINGER_TIMEOUT;
 use crate::proxy::common::failure::{Failure, FailureKind};
 use crate::proxy::common::idle_timeout::IdleTimeout;
 use crate::proxy::common::observer::ExchangeEnd;
+use crate::proxy::common::prefetch::prefetch;
 use crate::proxy::common::request_body::{ClientFault, UploadState};
 
 /// How often a failed body checks whether a slow client has read everything before the failure.
@@ -134,8 +135,12 @@ impl Body for ResponseBody {
 
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context) -> PolledFrame {
         let this = self.get_mut();
-        if let Some(resumed) = this.exchange.resume(this.last_frame_epoch != poll_epoch::current())
-        {
+        let is_new_poll = this.last_frame_epoch != poll_epoch::current();
+        if is_new_poll {
+            this.exchange.observer.prefetch();
+            prefetch(&*this.tracker);
+        }
+        if let Some(resumed) = this.exchange.resume(is_new_poll) {
             this.reading_since = resumed;
         }
         let upstream = match &mut this.state {

@@ -24,6 +24,7 @@ use crate::net::{MAX_READ_SIZE, Stream};
 use crate::proxy::common::failure::Failure;
 use crate::proxy::common::idle_timeout::IdleTimeout;
 use crate::proxy::common::observer::ExchangeEnd;
+use crate::proxy::common::prefetch::prefetch;
 use crate::proxy::upstream::{Http1Connection, ReuseHint};
 
 pub struct Relay {
@@ -116,6 +117,8 @@ impl Relay {
         buffers: &mut RelayBuffers,
     ) -> Poll<PendingWrite> {
         let RelayBuffers { input, runs, output } = buffers;
+        self.exchange.observer.prefetch();
+        prefetch(&**client.socket());
         while let Some(Http1Connection { stream: upstream, .. }) = &mut self.upstream {
             let mut input = ReadBuf::new(input);
             let Poll::Ready(result) = Pin::new(&mut *upstream).poll_read(cx, &mut input) else {
