@@ -6,7 +6,12 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// memory by a third. With 0, returning each freed page at once would raise the tail latency.
 const PURGE_DELAY: std::ffi::c_long = 1;
 
+/// A thread looks for empty pages after this many slow allocations. With the default of 10,000,
+/// the pages of streams that ended together would stay for seconds.
+const COLLECT_INTERVAL: std::ffi::c_long = 2000;
+
 fn main() -> std::process::ExitCode {
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY);
+    mimalloc::option_set(mimalloc::sys::mi_option_generic_collect, COLLECT_INTERVAL);
     streamtap::run()
 }

@@ -72,7 +72,8 @@ impl Resolver {
             // Those who asked during this lookup get its result, and need no other.
             std::pin::pin!(self.refresh_wanted.notified()).enable();
             self.cache.send_modify(|cache| cache.update(&self.host, result));
-            let _ = pingora_timeout::timeout(REFRESH_INTERVAL, self.refresh_wanted.notified()).await;
+            let _ =
+                pingora_timeout::timeout(REFRESH_INTERVAL, self.refresh_wanted.notified()).await;
         }
     }
 

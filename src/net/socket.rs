@@ -197,7 +197,8 @@ impl TimestampedSocket {
         // Safe system calls need initialised memory. A copy from here costs less than zeroing.
         thread_local!(static READ_BUFFER: RefCell<[u8; MAX_READ_SIZE]> = const { RefCell::new([0; _]) });
         READ_BUFFER.with_borrow_mut(|buffer| {
-            self.receive_into(&mut buffer[..room]).inspect(|&count| into.put_slice(&buffer[..count]))
+            self.receive_into(&mut buffer[..room])
+                .inspect(|&count| into.put_slice(&buffer[..count]))
         })
     }
 

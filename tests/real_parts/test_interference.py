@@ -56,7 +56,8 @@ class Client:
 
 
 def assert_long_prompt_is_named(upstream: str, folder: Path, streams: int, words: int) -> None:
-    with streamtap.start(folder, "serve", "--upstream", upstream) as proxy:
+    """Connections go to the two threads in turn, so the analysis must join what both saw."""
+    with streamtap.start(folder, "serve", "--upstream", upstream, "--threads", "2") as proxy:
         victims = [Client(proxy.url, f"victim-{n}", f"{n}, {n + 1},", 1500) for n in range(streams)]
         cause = Client(proxy.url, "cause", "Count the sheep. " * (words // 3) + "1, 2, 3,", 4)
         with ThreadPoolExecutor() as pool:

@@ -11,9 +11,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore};
 use tokio::task::yield_now;
 
-/// They delay a token by a millisecond or two. With fewer, each costs more, because its code has
+/// They delay a token by about a millisecond. With fewer, each costs more, because its code has
 /// left the processor's caches before the next one runs.
-const REQUESTS_PER_POLL: usize = 16;
+const REQUESTS_PER_POLL: usize = 8;
 
 /// Permits are spent and never returned, so a request that stalls cannot hold up the others.
 pub struct RequestPacer {

@@ -100,7 +100,7 @@ impl UpstreamBody {
         match self.driver {
             BodyDriver::Inline(mut session, Some(reuse)) => {
                 if session.is_reusable() {
-                    pool.put_ready(ReadyConnection::InSession(session), reuse);
+                    pool.put_ready(ReadyConnection::InSession(session.into()), reuse);
                 }
             }
             BodyDriver::Spawned(mut task, _) => {

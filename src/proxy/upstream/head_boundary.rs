@@ -39,17 +39,23 @@ impl HeadBoundary {
     }
 
     pub fn wrap(&self, stream: Stream) -> HeadLimitedStream {
-        HeadLimitedStream { stream, boundary: self.clone(), last_two: [0; 2] }
+        HeadLimitedStream { stream, boundary: self.clone(), scanner: HeadScanner::default() }
     }
 }
 
 pub struct HeadLimitedStream {
     pub stream: Stream,
     boundary: HeadBoundary,
+    scanner: HeadScanner,
+}
+
+#[derive(Default)]
+struct HeadScanner {
+    /// The end of the head so far.
     last_two: [u8; 2],
 }
 
-impl HeadLimitedStream {
+impl HeadScanner {
     /// How many of `bytes` it takes to end an empty line. Lines may end in a bare LF.
     fn head_end(&mut self, bytes: &[u8]) -> Option<usize> {
         let earlier = std::mem::take(&mut self.last_two);
@@ -79,7 +85,7 @@ impl AsyncRead for HeadLimitedStream {
         }
         ready!(Pin::new(&mut self.stream).poll_read(cx, to))?;
         if state == SCANNING
-            && let Some(length) = self.head_end(&to.filled()[start..])
+            && let Some(length) = self.scanner.head_end(&to.filled()[start..])
         {
             self.stream.unread(&to.filled()[start + length..]);
             to.set_filled(start + length);
@@ -117,5 +123,26 @@ impl AsyncWrite for HeadLimitedStream {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_head_ends_at_its_first_empty_line_however_it_is_cut() {
+        let mut scanner = HeadScanner::default();
+        for head in
+            ["HTTP/1.1 200 OK\r\na: b\r\n\r\n", "HTTP/1.1 200 OK\na: \r\r\n\n", "\r\nH\n\r\n"]
+        {
+            let wire = format!("{head}\r\n\r\nbody");
+            for size in 1..=wire.len() {
+                let mut reads = wire.as_bytes().chunks(size).enumerate();
+                let end =
+                    reads.find_map(|(index, read)| Some(index * size + scanner.head_end(read)?));
+                assert_eq!(end, Some(head.len()), "{head:?} in reads of {size}");
+            }
+        }
     }
 }

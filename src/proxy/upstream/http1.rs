@@ -44,7 +44,7 @@ pub struct Http1Session {
 pub enum ReadyConnection {
     Bare(Http1Connection),
     /// It has just carried a response, and hyper is not set up again for the next.
-    InSession(Http1Session),
+    InSession(Box<Http1Session>),
 }
 
 /// How waiting for a response's head ended.
@@ -68,9 +68,10 @@ impl ReadyConnection {
     }
 
     pub(super) fn opened(&self) -> Instant {
-        let (Self::Bare(Http1Connection { opened, .. })
-        | Self::InSession(Http1Session { opened, .. })) = self;
-        *opened
+        match self {
+            Self::Bare(connection) => connection.opened,
+            Self::InSession(session) => session.opened,
+        }
     }
 
     /// Whether the server sent bytes that belong to no response. hyper ends its session on them.

@@ -158,3 +158,36 @@ fn a_run_of_server_errors_reuses_its_connection() {
 fn back_to_back_requests_survive_a_server_that_closes_after_each_500_without_saying() {
     survive_silent_closes("HTTP/1.1 500 Error\r\nContent-Length: 2\r\n\r\nno", "no");
 }
+
+#[test]
+fn bytes_that_follow_a_response_never_answer_the_next_request() {
+    const STRAY: &str = "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nstray";
+    let server = RawServer::new();
+    for (length, body) in [(0, ""), (2, "ok")] {
+        let proxy = Launch::new(server.addr).config("[timeouts]\npool_idle = '50s'").start();
+        let mut client = proxy.connect();
+        client.send([GET, GET].concat());
+        let mut first = server.accept();
+        first.request();
+        first.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n{body}{STRAY}"));
+        assert_eq!(client.response().text(), body);
+        answer(&mut server.accept(), &mut client, "");
+        assert_eq!(first.until_closed().0, b"");
+    }
+}
+
+/// The requests are pipelined, so each takes the connection as soon as it is idle.
+#[test]
+fn a_stream_that_directly_follows_whole_responses_is_relayed() {
+    let server = RawServer::new();
+    let launch = Launch::new(server.addr).config("[timeouts]\npool_idle = '50s'");
+    let proxy = launch.args(&["--log-level", "debug", "--relay", "on"]).start();
+    let mut client = proxy.connect();
+    client.send([GET; 4].concat());
+    let mut upstream = server.accept();
+    (0..3).for_each(|_| answer(&mut upstream, &mut client, ""));
+    upstream.request();
+    upstream.send(format!("{STREAM_HEAD}2\r\nhi\r\n0\r\n\r\n"));
+    assert_eq!(client.response().text(), "hi");
+    proxy.await_stderr("body_path=\"relay\"");
+}

@@ -131,6 +131,39 @@ fn without_prefix_analysis_a_named_session_is_still_followed() {
     }
 }
 
+/// Each turn has a new connection, and connections go to the threads in turn.
+#[test]
+fn concurrent_sessions_are_linked_and_judged_alike_on_one_thread_and_on_two() {
+    const SESSIONS: usize = 16;
+    const TURNS: usize = 12;
+    let server = uncached_model();
+    for threads in ["1", "2"] {
+        let tap = launch(&server).args(&["--threads", threads]).start();
+        let converse = |session: usize| {
+            for number in 1..=TURNS {
+                let (mut body, id) =
+                    (turn(number, session % 2 == 1), format!("{session}-{number}"));
+                body["tools"][0]["function"]["name"] = json!(format!("tool{session}"));
+                body["messages"][1]["content"] = json!(format!("Topic {session}."));
+                post(&tap, PATH, &[("x-request-id", &id)], &body).response();
+            }
+        };
+        std::thread::scope(|scope| {
+            (0..SESSIONS).for_each(|session| drop(scope.spawn(move || converse(session))));
+        });
+        let records = tap.records(SESSIONS * TURNS);
+        for (session, number) in (0..SESSIONS).flat_map(|it| (2..=TURNS).map(move |n| (it, n))) {
+            let [previous, record] = [number - 1, number].map(|number| {
+                records.iter().find(|it| it["request_id"] == format!("{session}-{number}")).unwrap()
+            });
+            let verdict = if session % 2 == 1 { "prompt_changed" } else { "not_reused" };
+            assert_eq!(record["session"]["turn"], number, "{threads}: {record}");
+            assert_eq!(record["session"]["previous_span_id"], previous["span_id"]);
+            assert_eq!(record["prefix"]["verdict"], verdict, "{threads}: {record}");
+        }
+    }
+}
+
 /// Sends two turns to two sidecars, and returns the second as the joined logs show it.
 fn second_turn_joined(configs: [&str; 2], headers: &[(&str, &str)], clock: bool) -> Value {
     let servers = [uncached_model(), uncached_model()];
