@@ -2,11 +2,11 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 use slab::Slab;
-use tokio::task::AbortHandle;
+use tokio::task::{AbortHandle, JoinSet};
 
 use super::poll_epoch;
 use super::write_tracker::WriteTracker;
@@ -25,7 +25,11 @@ pub fn watch_writes(tracker: &Arc<WriteTracker>) -> bool {
 
 /// Spawns each stream of one connection on the current thread.
 #[derive(Clone)]
-pub struct StreamExecutor(Arc<OpenStreams>);
+pub struct StreamExecutor {
+    streams: Arc<OpenStreams>,
+    /// Dropping the last executor ends this task.
+    _send_timeout: Arc<JoinSet<()>>,
+}
 
 /// HTTP/2's limit on concurrent streams bounds it.
 type OpenStreams = Mutex<Slab<OpenStream>>;
@@ -47,26 +51,25 @@ struct StreamSlot {
 impl StreamExecutor {
     /// One timer serves all the streams, so that an event need not poll one.
     pub fn new(send_timeout: Option<Duration>) -> Self {
-        let streams = Arc::default();
-        if let Some(limit) = send_timeout {
-            tokio::spawn(reset_stalled(Arc::downgrade(&streams), limit));
-        }
-        Self(streams)
+        let streams = Arc::<OpenStreams>::default();
+        let task = send_timeout.map(|limit| reset_stalled(streams.clone(), limit));
+        Self { streams, _send_timeout: Arc::new(task.into_iter().collect()) }
     }
 }
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
-        let key = lock(&self.0).insert(OpenStream::default());
-        let task = tokio::spawn(STREAM.scope(StreamSlot { streams: self.0.clone(), key }, async {
-            let mut stream = pin!(stream);
-            poll_fn(|cx| {
-                poll_epoch::advance();
-                stream.as_mut().poll(cx)
-            })
-            .await;
-        }));
-        if let Some(stream) = lock(&self.0).get_mut(key) {
+        let key = lock(&self.streams).insert(OpenStream::default());
+        let task =
+            tokio::spawn(STREAM.scope(StreamSlot { streams: self.streams.clone(), key }, async {
+                let mut stream = pin!(stream);
+                poll_fn(|cx| {
+                    poll_epoch::advance();
+                    stream.as_mut().poll(cx)
+                })
+                .await;
+            }));
+        if let Some(stream) = lock(&self.streams).get_mut(key) {
             stream.task = Some(task.abort_handle());
         }
     }
@@ -79,10 +82,9 @@ impl Drop for StreamSlot {
 }
 
 /// Resets each stream whose bytes have been waiting for `limit` with none of them written.
-async fn reset_stalled(streams: Weak<OpenStreams>, limit: Duration) {
+async fn reset_stalled(streams: Arc<OpenStreams>, limit: Duration) {
     loop {
         sleep_until(Instant::now() + SendTimeout::check_interval(limit)).await;
-        let Some(streams) = streams.upgrade() else { return };
         for (_, OpenStream { task, tracker, stall }) in &mut *lock(&streams) {
             let Some(tracker) = tracker.get() else { continue };
             let written = tracker.bytes_written();

@@ -79,7 +79,7 @@ impl ReadyConnection {
         matches!(self, Self::Bare(connection) if connection.stream.has_unread())
     }
 
-    pub(super) fn free_buffers(&mut self) {
+    pub(super) fn end_session(&mut self) {
         if let Self::InSession(session) = self
             && let Some(connection) = session.take_connection()
         {

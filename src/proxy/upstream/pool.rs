@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Wake, Waker};
 use std::time::{Duration, Instant};
 
-use http::{StatusCode, response};
+use http::{StatusCode, Version, response};
 use tokio::sync::Notify;
 use tokio::task::AbortHandle;
 
@@ -59,6 +59,8 @@ impl Wake for ReadSignal {
 pub struct ReuseHint {
     after: LastResponse,
     announced: Option<Duration>,
+    /// After such a response, hyper would send the next request as HTTP/1.0, which has no chunks.
+    was_http10: bool,
 }
 
 impl ReuseHint {
@@ -69,7 +71,8 @@ impl ReuseHint {
             _ => LastResponse::Stream,
         };
         let announced = headers::keep_alive_timeout(&head.headers);
-        (!headers::announces_close(&head.headers)).then_some(Self { after, announced })
+        let was_http10 = head.version == Version::HTTP_10;
+        (!headers::announces_close(&head.headers)).then_some(Self { after, announced, was_http10 })
     }
 }
 
@@ -120,9 +123,12 @@ impl Http1Pool {
         self.put_ready(ReadyConnection::Bare(connection), hint);
     }
 
-    pub(super) fn put_ready(self: &Arc<Self>, connection: ReadyConnection, hint: ReuseHint) {
+    pub(super) fn put_ready(self: &Arc<Self>, mut connection: ReadyConnection, hint: ReuseHint) {
         let (since, opened) = (Instant::now(), connection.opened());
-        let ReuseHint { after, announced } = hint;
+        let ReuseHint { after, announced, was_http10 } = hint;
+        if was_http10 {
+            connection.end_session();
+        }
         let after = self.keep_alive.classify(after, opened);
         let life = self.proxy.timeouts.pool_idle.min(self.keep_alive.safe_ages(after, since).end);
         let life = life.min(announced.map_or(life, margin_below));
@@ -157,7 +163,7 @@ impl Http1Pool {
                     *has_unwatched = true;
                     continue;
                 }
-                it.connection.free_buffers();
+                it.connection.end_session();
                 let watch =
                     self.clone().watch(it.connection.socket().clone(), it.period, it.expires);
                 it.watcher = Some(tokio::spawn(watch).abort_handle());

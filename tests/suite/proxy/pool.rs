@@ -191,3 +191,17 @@ fn a_stream_that_directly_follows_whole_responses_is_relayed() {
     assert_eq!(client.response().text(), "hi");
     proxy.await_stderr("body_path=\"relay\"");
 }
+
+#[test]
+fn a_chunked_request_that_directly_follows_an_http10_response_keeps_its_body() {
+    let server = RawServer::new();
+    let proxy = Launch::new(server.addr).config("[timeouts]\npool_idle = '50s'").start();
+    let mut client = proxy.connect();
+    let chunked = "POST / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhi\r\n0\r\n\r\n";
+    client.send([GET, chunked].concat());
+    let mut upstream = server.accept();
+    upstream.request();
+    upstream.send("HTTP/1.0 200 OK\r\nConnection: keep-alive\r\nContent-Length: 2\r\n\r\nok");
+    let request = upstream.request();
+    assert_eq!([&request.first_line, &request.text()], ["POST / HTTP/1.1", "hi"]);
+}
