@@ -16,7 +16,6 @@ pub fn trim() {
 /// Trims the heap of the thread that runs it, whenever that thread `is_idle`.
 pub async fn trim_when(is_idle: impl Fn() -> bool) {
     loop {
-        // While one of Tokio's timers is set, every wait for a socket sets one in the kernel too.
         pingora_timeout::sleep(TRIM_INTERVAL).await;
         if is_idle() {
             trim();

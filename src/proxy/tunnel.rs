@@ -108,7 +108,7 @@ impl Tunnel {
         }
         self.guard.client.proxy.limiter.draining().await;
         while self.notify(|observer| observer.is_idle()) == Some(false) {
-            tokio::time::sleep(DRAIN_INTERVAL).await;
+            pingora_timeout::sleep(DRAIN_INTERVAL).await;
         }
     }
 

@@ -6,14 +6,14 @@ mod error;
 mod lifecycle;
 mod signals;
 mod sockets;
+mod threads;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use pingora_runtime::{BlockingPoolOpts, NoStealRuntime, RuntimeOpts};
-use tokio::runtime::{self, Handle, Runtime};
+use tokio::runtime::{self, Runtime};
 use tokio::task::JoinHandle;
 
 use crate::admin::{Admin, AllowedHosts, History, ProxyInfo};
@@ -31,6 +31,7 @@ use crate::tokenizer::TokenizerWorker;
 pub use error::StartError;
 use signals::Signals;
 use sockets::Sockets;
+use threads::ForwardingThreads;
 
 /// How long a scrape waits for the records that are still being analyzed.
 const ANALYSIS_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -46,7 +47,7 @@ pub struct Server {
     /// Runs signals and the admin address, on the caller's thread.
     control: Runtime,
     signals: Signals,
-    forwarding: NoStealRuntime,
+    forwarding: ForwardingThreads,
     limiter: Arc<ConnectionLimiter>,
     proxies: Vec<Arc<ProxyContext>>,
     proxy_addrs: Vec<SocketAddr>,
@@ -78,8 +79,8 @@ impl Server {
         let context = Arc::new(measure_context(settings, live.clone(), &export)?);
         let settings = &context.settings;
 
-        let forwarding = forwarding_threads(settings.threads);
-        let lag = LagMonitor::start(thread_handles(&forwarding))?;
+        let forwarding = ForwardingThreads::start(settings.threads)?;
+        let lag = LagMonitor::start(forwarding.handles())?;
         let meters = context.config.clone();
         let tap_memory = Box::new(move || meters.memory_in_use());
         export.observe_forwarding(ForwardingStats { tap_memory, lag: lag.clone() });
@@ -127,7 +128,7 @@ impl Server {
         let acceptors = acceptors.map(|(socket, proxy)| accept(&forwarding, socket, proxy));
         let acceptors = acceptors.collect::<Result<_, _>>()?;
 
-        for thread in thread_handles(&forwarding) {
+        for thread in forwarding.handles() {
             let limiter = limiter.clone();
             thread.spawn(heap::trim_when(move || limiter.open_requests() == 0));
         }
@@ -174,7 +175,7 @@ fn measure_context(
 ) -> Result<MeasureContext, StartError> {
     let analysis = AnalysisHandle::spawn(&settings, live.health(), export.exporter())?;
     let after_tokenizer = analysis.clone();
-    let deliver = Arc::new(move |record, gaps| after_tokenizer.finished(record, gaps));
+    let deliver = Arc::new(move |record, gaps| after_tokenizer.finished(Box::new(record), gaps));
     Ok(MeasureContext {
         config: Arc::new(MeterConfig::new(&settings)),
         meter_worker: MeterWorker::start()?,
@@ -194,22 +195,14 @@ fn proxy_info((proxy, &address): (&config::Proxy, &SocketAddr)) -> ProxyInfo {
     }
 }
 
-fn forwarding_threads(count: usize) -> NoStealRuntime {
-    NoStealRuntime::new(count, "forward", BlockingPoolOpts::default(), RuntimeOpts::default())
-}
-
-fn thread_handles(forwarding: &NoStealRuntime) -> Vec<Handle> {
-    (0..forwarding.threads()).map(|index| forwarding.get_runtime_at(index).clone()).collect()
-}
-
 /// Accepts on the first forwarding thread, so that with only one a connection never changes thread.
 fn accept(
-    forwarding: &NoStealRuntime,
+    forwarding: &ForwardingThreads,
     listener: Listener,
     proxy: &Arc<ProxyContext>,
 ) -> Result<JoinHandle<()>, StartError> {
-    let threads = thread_handles(forwarding);
-    let first = forwarding.get_runtime_at(0);
+    let threads = forwarding.handles();
+    let first = threads[0].clone();
     let _inside = first.enter();
     Ok(first.spawn(proxy::accept(listener, proxy.clone(), threads)?))
 }

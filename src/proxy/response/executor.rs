@@ -1,7 +1,5 @@
 //! Runs the streams of an HTTP/2 client, and applies `timeouts.send` to each of them.
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -60,15 +58,8 @@ impl StreamExecutor {
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for StreamExecutor {
     fn execute(&self, stream: F) {
         let key = lock(&self.streams).insert(OpenStream::default());
-        let task =
-            tokio::spawn(STREAM.scope(StreamSlot { streams: self.streams.clone(), key }, async {
-                let mut stream = pin!(stream);
-                poll_fn(|cx| {
-                    poll_epoch::advance();
-                    stream.as_mut().poll(cx)
-                })
-                .await;
-            }));
+        let slot = StreamSlot { streams: self.streams.clone(), key };
+        let task = tokio::spawn(STREAM.scope(slot, poll_epoch::counted(stream)));
         if let Some(stream) = lock(&self.streams).get_mut(key) {
             stream.task = Some(task.abort_handle());
         }

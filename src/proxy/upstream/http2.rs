@@ -1,14 +1,16 @@
 //! One thread's HTTP/2 connections, each shared by many requests.
 
 use std::future::poll_fn;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use atomic_waker::AtomicWaker;
 use hyper::client::conn::http2;
-use hyper_util::rt::{TokioExecutor, TokioIo};
+use hyper_util::rt::TokioIo;
 use tokio::sync::Mutex;
 
 use super::error::closed_before_request;
@@ -25,6 +27,27 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Http2Pool(Arc<Mutex<Vec<Http2Connection>>>);
+
+/// hyper reads the server's SETTINGS frame in a task that it spawns, and gives no signal when it has.
+#[derive(Clone, Default)]
+struct NotifyingExecutor {
+    polled: Arc<AtomicWaker>,
+}
+
+impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for NotifyingExecutor {
+    fn execute(&self, task: F) {
+        let polled = self.polled.clone();
+        tokio::spawn(async move {
+            let mut task = pin!(task);
+            poll_fn(|cx| {
+                let outcome = task.as_mut().poll(cx);
+                polled.wake();
+                outcome
+            })
+            .await;
+        });
+    }
+}
 
 struct Http2Connection {
     sender: http2::SendRequest<ReplayBody>,
@@ -106,7 +129,8 @@ impl Http2Connection {
         if url.tls && stream.protocol() != Some(Alpn::Http2.id()) {
             return Err(not_http2());
         }
-        let handshake = http2::Builder::new(TokioExecutor::new())
+        let executor = NotifyingExecutor::default();
+        let handshake = http2::Builder::new(executor.clone())
             // The server's SETTINGS frame sets the limit. Streams sent before it could be refused.
             .initial_max_send_streams(0)
             .initial_stream_window_size(STREAM_WINDOW)
@@ -118,12 +142,15 @@ impl Http2Connection {
             .handshake(TokioIo::new(stream))
             .await;
         let (sender, mut connection) = handshake.map_err(|_| closed_before_request(proxy))?;
-        while connection.current_max_send_streams() == 0 {
-            // hyper gives no signal when the SETTINGS frame arrives.
-            if tokio::time::timeout(Duration::from_millis(1), &mut connection).await.is_ok() {
-                return Err(if url.tls { closed_before_request(proxy) } else { not_http2() });
+        let settings = poll_fn(|cx| {
+            executor.polled.register(cx.waker());
+            match connection.current_max_send_streams() {
+                0 => Pin::new(&mut connection).poll(cx).map(|_| None),
+                _ => Poll::Ready(Some(())),
             }
-        }
+        });
+        let closed = || if url.tls { closed_before_request(proxy) } else { not_http2() };
+        settings.await.ok_or_else(closed)?;
         let max_streams = Arc::new(AtomicUsize::new(connection.current_max_send_streams()));
         let limit = max_streams.clone();
         tokio::spawn(poll_fn(move |cx| {
