@@ -90,6 +90,7 @@ fn read_choice<'a>(json: &mut Json<'a>, event: &mut Event<'a>, other: ChoiceMemb
         "index" => delta.choice = json.count().unwrap_or(delta.choice),
         // In a stream, a `message` beside the delta repeats all the text so far.
         "message" if !event.whole => {}
+        "delta" if event.whole => {}
         "delta" | "message" => {
             event.recognized |= json.peek() == Some(b'{');
             read_message(json, event, &mut delta);

@@ -40,6 +40,10 @@ mod triton;
 mod usage;
 mod vllm;
 
+use std::cmp::Reverse;
+use std::sync::LazyLock;
+
+use ahash::AHashMap;
 use http::HeaderMap;
 
 pub use cached::CachedEvent;
@@ -122,6 +126,21 @@ static TABLE: [Dialect; Api::ALL.len()] = [
     images::DIALECT,
 ];
 
+/// The endings of all paths by their last bytes, each before those that it wins over.
+static ENDINGS: LazyLock<AHashMap<[u8; 4], Vec<PathEnding>>> = LazyLock::new(|| {
+    let all = TABLE.iter().flat_map(|it| it.paths.iter().map(move |&ending| (ending, it)));
+    let mut all = Vec::from_iter(all);
+    all.sort_by_key(|(ending, it)| Reverse((ending.len(), it.accepts.is_some(), it.api)));
+    let mut by_end = AHashMap::<_, Vec<_>>::new();
+    for (ending, dialect) in all {
+        let end = ending.as_bytes().last_chunk().expect("no ending is shorter");
+        by_end.entry(*end).or_default().push((ending, dialect));
+    }
+    by_end
+});
+
+type PathEnding = (&'static str, &'static Dialect);
+
 impl Dialect {
     const fn new(api: Api, read: ReadEvent, reply: &'static Shape) -> Self {
         Self {
@@ -144,12 +163,11 @@ impl Dialect {
 
     /// The API with the longest ending that `path` has.
     pub fn at(path: &str) -> Option<Api> {
-        let accepting = TABLE.iter().flat_map(|dialect| {
-            let endings = dialect.paths.iter().filter(|ending| path::has_ending(path, ending));
-            let accepted = endings.filter(|_| dialect.accepts.is_none_or(|accepts| accepts(path)));
-            accepted.map(|ending| (ending.len(), dialect.accepts.is_some(), dialect.api))
-        });
-        accepting.max().map(|(.., api)| api).filter(|_| !is_known_not_to_be_inference(path))
+        let endings = ENDINGS.get(path.as_bytes().last_chunk()?)?;
+        let (_, dialect) = endings.iter().find(|(ending, dialect)| {
+            path.ends_with(ending) && dialect.accepts.is_none_or(|accepts| accepts(path))
+        })?;
+        Some(dialect.api).filter(|_| !is_known_not_to_be_inference(path))
     }
 
     /// Tells apart the APIs that share a path, by a reply or its first event.

@@ -36,7 +36,7 @@ const NOT_INFERENCE: &[&str] = &[
     "/unload",
 ];
 
-/// A path is tried against about a hundred endings, and one byte rules out nearly all of them.
+/// A path is tried against dozens of endings, and one byte rules out nearly all of them.
 pub fn has_ending(path: &str, ending: &str) -> bool {
     let rest = path.as_bytes().get(path.len().wrapping_sub(ending.len())..);
     rest.is_some_and(|rest| rest.first() == ending.as_bytes().first() && rest == ending.as_bytes())

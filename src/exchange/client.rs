@@ -1,7 +1,10 @@
 //! What a request's headers say about the program that sent it.
 
-use http::HeaderMap;
 use http::header::USER_AGENT;
+use http::{HeaderMap, HeaderName};
+
+static STAINLESS_RETRY_COUNT: HeaderName = HeaderName::from_static("x-stainless-retry-count");
+static AMZ_SDK_REQUEST: HeaderName = HeaderName::from_static("amz-sdk-request");
 
 /// The first product in `User-Agent`, such as `claude-cli/2.1.358`. The comments and products that
 /// follow it describe the user's machine, so they are not kept.
@@ -15,10 +18,10 @@ pub fn product(headers: &HeaderMap) -> Option<&str> {
 pub fn retry_count(headers: &HeaderMap) -> Option<u32> {
     let text = |name| headers.get(name)?.to_str().ok();
     // The OpenAI and Anthropic SDKs count retries, from 0.
-    let retries = text("x-stainless-retry-count").and_then(|count| count.trim().parse().ok());
+    let retries = text(&STAINLESS_RETRY_COUNT).and_then(|count| count.trim().parse().ok());
     // The AWS SDKs count attempts, from 1: `attempt=2; max=3`.
     retries.or_else(|| {
-        let mut pairs = text("amz-sdk-request")?.split(';');
+        let mut pairs = text(&AMZ_SDK_REQUEST)?.split(';');
         let attempt = pairs.find_map(|pair| pair.trim().strip_prefix("attempt="))?;
         attempt.parse::<u32>().ok()?.checked_sub(1)
     })
@@ -26,7 +29,7 @@ pub fn retry_count(headers: &HeaderMap) -> Option<u32> {
 
 #[cfg(test)]
 mod tests {
-    use http::{HeaderName, HeaderValue};
+    use http::HeaderValue;
 
     use super::*;
 

@@ -12,7 +12,7 @@ impl StreamState {
     /// Fills in `record`, which has its duration and `streamed` already. `status` is the
     /// upstream's. Returns the window for TPOT, and the gaps that no batch has taken.
     pub fn conclude(
-        mut self,
+        &mut self,
         ending: EndReason,
         status: Option<u16>,
         config: &MeasureConfig,

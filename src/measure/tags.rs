@@ -6,6 +6,9 @@
 use crate::dialect::REASONING_TAGS;
 use crate::tap::Text;
 
+/// A tag is known by a number of one byte.
+const MAX_TAGS: usize = 254;
+
 /// The pairs of tags that open and close reasoning.
 #[derive(Debug, Clone)]
 pub struct ReasoningTags {
@@ -14,7 +17,7 @@ pub struct ReasoningTags {
     may_close: [bool; 256],
     may_open: [bool; 256],
     /// Of each tag, so that a search reads only the few that can match.
-    first_bytes: Vec<Option<u8>>,
+    first_bytes: Vec<u8>,
 }
 
 impl ReasoningTags {
@@ -32,7 +35,9 @@ impl ReasoningTags {
             may_open[usize::from(first)] = true;
         }
         let tags = pairs.iter().flat_map(|(open, close)| [open, close]);
-        let first_bytes = tags.map(|tag| tag.bytes().next()).collect();
+        // No character begins with the byte that stands in for an empty tag.
+        let first_bytes = tags.map(|tag| tag.bytes().next().unwrap_or(u8::MAX));
+        let first_bytes = first_bytes.take(MAX_TAGS).collect();
         Self { pairs, may_close, may_open, first_bytes }
     }
 
@@ -164,11 +169,10 @@ impl TagScanner {
 
     #[inline(never)]
     fn match_tags(&mut self, c: char, known: &ReasoningTags) -> bool {
-        let tags = 0..u8::try_from(known.pairs.len() * 2).unwrap_or(u8::MAX - 1);
-        let closing = tags.clone().skip(1).step_by(2);
+        let closing = |tag: u8| tag % 2 == 1;
         let state = self.state;
         self.state = match state {
-            TagState::Start => match self.extend(c, self.matched(known), tags, known) {
+            TagState::Start => match self.extend(c, self.matched(known), |_| true, known) {
                 Some(tag) if self.partial.length == 0 && tag % 2 == 1 => TagState::Closed,
                 Some(tag) if self.partial.length == 0 => TagState::Inside(tag),
                 Some(_) => TagState::Start,
@@ -177,9 +181,9 @@ impl TagScanner {
                 None if self.finds(c, closing, known) => TagState::Closed,
                 None => TagState::Untagged,
             },
-            TagState::Untagged if self.finds(c, closing.clone(), known) => TagState::Closed,
+            TagState::Untagged if self.finds(c, closing, known) => TagState::Closed,
             TagState::Inside(open) => {
-                let own = closing.filter(|close| known.spelling(close - 1) == known.spelling(open));
+                let own = |tag| closing(tag) && known.spelling(tag - 1) == known.spelling(open);
                 if self.finds(c, own, known) { TagState::Closed } else { state }
             }
             TagState::Closed if !c.is_whitespace() => TagState::Answer,
@@ -190,18 +194,13 @@ impl TagScanner {
     }
 
     /// Whether `c` completes one of `tags`, wherever that began.
-    fn finds(
-        &mut self,
-        c: char,
-        tags: impl Iterator<Item = u8> + Clone,
-        known: &ReasoningTags,
-    ) -> bool {
+    fn finds(&mut self, c: char, tags: impl Fn(u8) -> bool, known: &ReasoningTags) -> bool {
         if self.partial.length == 0 && !known.may_close[first_byte(c)] {
             return false;
         }
         let matched = self.matched(known);
         let mut tails = matched.char_indices().map(|(at, _)| &matched[at..]).chain([""]);
-        if tails.any(|tail| self.extend(c, tail, tags.clone(), known).is_some()) {
+        if tails.any(|tail| self.extend(c, tail, &tags, known).is_some()) {
             return self.partial.length == 0;
         }
         self.partial = PartialTag::default();
@@ -214,15 +213,16 @@ impl TagScanner {
         &mut self,
         c: char,
         start: &str,
-        tags: impl Iterator<Item = u8>,
+        tags: impl Fn(u8) -> bool,
         known: &ReasoningTags,
     ) -> Option<u8> {
         let first = first_byte(c);
         if start.is_empty() && !known.may_open[first] && !known.may_close[first] {
             return None;
         }
-        let first = start.bytes().next().or(u8::try_from(first).ok());
-        tags.filter(|&tag| known.first_bytes[usize::from(tag)] == first).find_map(|tag| {
+        let first = start.bytes().next().unwrap_or(first as u8);
+        let candidates = memchr::memchr_iter(first, &known.first_bytes).map(|tag| tag as u8);
+        candidates.filter(|&tag| tags(tag)).find_map(|tag| {
             let (before, rest) = known.spelling(tag).split_at_checked(start.len())?;
             let rest = rest.strip_prefix(c).filter(|_| before == start)?;
             let length = if rest.is_empty() { 0 } else { start.len() + c.len_utf8() };

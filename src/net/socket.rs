@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, ready};
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{Interest, ReadBuf};
 use tokio::net::TcpStream;
@@ -21,6 +22,9 @@ use super::timestamps;
 /// byte less keeps a connection that once carried a large prompt as small as any other. This is
 /// assumption 4 in `proxy/response/hyper_assumptions.rs`.
 pub const MAX_READ_SIZE: usize = 8 * 1024 - 1;
+
+/// Up to this size, joining a head and a body costs less than the kernel's handling of a vector.
+const MAX_JOINED_WRITE: usize = 2048;
 
 /// With the default idle time of 30 s, a dead peer is found in a minute.
 const KEEPALIVE_PROBES: u32 = 3;
@@ -216,6 +220,12 @@ impl TimestampedSocket {
         let socket = SockRef::from(&self.tcp);
         let send = || match data {
             [one] => socket.send(one),
+            [head, body] if head.len() + body.len() <= MAX_JOINED_WRITE => {
+                let mut joined = SmallVec::<[u8; MAX_JOINED_WRITE]>::new();
+                joined.extend_from_slice(head);
+                joined.extend_from_slice(body);
+                socket.send(&joined)
+            }
             several => socket.send_vectored(several),
         };
         loop {

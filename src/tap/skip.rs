@@ -1,11 +1,12 @@
 //! Finds where a JSON string or container ends, across reads and without keeping any of it.
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x64};
+use fearless_simd::{Level, dispatch, u8x32, u8x64};
 use memchr::memchr;
 
 /// How far ahead a key and the start of its value are looked for at once.
 const SHORT_MEMBER: usize = 32;
+const SHORT_STRING: usize = 32;
 const LANES: usize = 64;
 const ODD_LANES: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 
@@ -13,6 +14,24 @@ const ODD_LANES: u64 = 0xAAAA_AAAA_AAAA_AAAA;
 /// a trailing backslash over to the next call.
 #[inline]
 pub fn string_end(bytes: &[u8], escaped: &mut bool) -> Option<usize> {
+    // Most strings are keys and names, which end before a search would have got going.
+    if !*escaped && let Some(start) = bytes.first_chunk::<SHORT_STRING>() {
+        let first = dispatch!(Level::baseline(), simd => first_quote_or_backslash(simd, start));
+        if start.get(first) == Some(&b'"') {
+            return Some(first);
+        }
+    }
+    long_string_end(bytes, escaped)
+}
+
+#[inline(always)]
+fn first_quote_or_backslash<S: Simd>(simd: S, bytes: &[u8; SHORT_STRING]) -> usize {
+    let lanes = u8x32::from_slice(simd, bytes);
+    (lanes.simd_eq(b'"') | lanes.simd_eq(b'\\')).to_bitmask().trailing_zeros() as usize
+}
+
+#[inline(never)]
+fn long_string_end(bytes: &[u8], escaped: &mut bool) -> Option<usize> {
     if bytes.is_empty() {
         return None;
     }

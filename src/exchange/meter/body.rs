@@ -7,11 +7,14 @@ use super::MeterConfig;
 use super::first_value::{FirstValue, StreamFound};
 use super::reader::Reader;
 use crate::dialect::{RawBody, Request};
-use crate::record::{Micros, Note};
+use crate::record::{Micros, Modality, Note};
 use crate::tap::{DecodeError, Decoder, Framer, Framing, MemoryReservation};
 
 /// Inflating and parsing this much takes under a millisecond.
 pub(in crate::exchange) const MAX_INFLATED_PER_READ: usize = 128 << 10;
+
+/// Up to this size, keeping a reply costs less than reducing it.
+const MAX_SHORT_REPLY: usize = 4096;
 
 #[derive(Default)]
 pub struct Body {
@@ -31,6 +34,8 @@ enum BodyKind {
     /// Only whitespace has come. The headers or the path suggested this framing.
     Undecided(Option<Framing>),
     Stream(Framer),
+    /// The first read and its time, kept unread because it looks like the whole reply.
+    Short(Micros, Box<[u8]>),
     Whole(Box<FirstValue>),
     /// Any byte of it is a reply.
     Opaque,
@@ -148,6 +153,11 @@ impl Body {
         config: &MeterConfig,
         memory: &mut MemoryReservation,
     ) {
+        if let BodyKind::Short(at, reply) = &self.content.kind
+            && !reader.unreduced(*at, reply, config, memory)
+        {
+            self.content.reduce_short(reader, config, memory);
+        }
         reader.torn = !complete;
         match std::mem::take(&mut self.content.kind) {
             BodyKind::Stream(mut framer) => {
@@ -159,6 +169,7 @@ impl Body {
                 }
                 value.close(at, reader, config, memory);
             }
+            BodyKind::Short(_, reply) => memory.give_back(reply.len()),
             BodyKind::Undecided(_) | BodyKind::Opaque | BodyKind::Unread => {}
         }
         if let Some(decoder) = self.decoder.take() {
@@ -185,7 +196,14 @@ impl Content {
                 bytes = skip_preamble(bytes);
             }
             let Some(&first) = bytes.first() else { return };
+            if suggested.is_none() && is_short_reply(bytes, reader) && memory.take(bytes.len()) {
+                self.kind = BodyKind::Short(at, bytes.into());
+                return;
+            }
             self.decide(suggested, first, reader, config);
+        }
+        if let BodyKind::Short(..) = self.kind {
+            self.reduce_short(reader, config, memory);
         }
         if let BodyKind::Whole(value) = &mut self.kind {
             let found = value.feed(at, bytes, reader, config, memory);
@@ -197,6 +215,20 @@ impl Content {
             framer
                 .feed(bytes, memory, &mut |frame, memory| reader.frame(at, frame, config, memory));
         }
+    }
+
+    /// Reads what seemed a short reply as the start of a body of any size.
+    #[cold]
+    fn reduce_short(
+        &mut self,
+        reader: &mut Reader,
+        config: &MeterConfig,
+        memory: &mut MemoryReservation,
+    ) {
+        let BodyKind::Short(at, start) = std::mem::take(&mut self.kind) else { return };
+        memory.give_back(start.len());
+        self.decide(None, b'{', reader, config);
+        self.feed(at, &start, reader, config, memory);
     }
 
     /// Servers and gateways mislabel their replies, so the body itself has the last word.
@@ -229,6 +261,15 @@ impl Content {
         self.streamed = Some(true);
         self.kind = BodyKind::Stream(Framer::new(framing, config.event_size));
     }
+}
+
+/// Whether a first read looks like all of a model's text reply.
+fn is_short_reply(read: &[u8], reader: &Reader) -> bool {
+    read.len() <= MAX_SHORT_REPLY
+        && matches!(read.trim_ascii_end(), [b'{', .., b'}'])
+        && reader.api().modality() == Modality::Text
+        && !reader.asked_for_stream
+        && !reader.is_error_response()
 }
 
 /// Drops whitespace and the bytes of a byte order mark, however the reads cut it.

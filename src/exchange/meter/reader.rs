@@ -167,6 +167,22 @@ impl Reader {
         }
     }
 
+    /// Reads a whole reply as it came. Unless it is valid and has output, this changes nothing and
+    /// returns false.
+    pub fn unreduced(
+        &mut self,
+        at: Micros,
+        reply: &[u8],
+        config: &MeterConfig,
+        memory: &mut MemoryReservation,
+    ) -> bool {
+        let is_read = self.read(at, reply, Payload::Unreduced, config, memory);
+        if is_read {
+            self.stream.last_event(at, &config.measure);
+        }
+        is_read
+    }
+
     #[inline(never)]
     fn parse(
         &mut self,
@@ -234,17 +250,23 @@ impl Reader {
         memory: &mut MemoryReservation,
     ) -> bool {
         let Ok(source) = str::from_utf8(bytes) else {
-            self.unparsed();
+            if payload != Payload::Unreduced {
+                self.unparsed();
+            }
             return false;
         };
-        if self.state == ReaderState::BeforeEvents {
-            self.dialect = self.dialect.refine(source);
-            self.stream.evidence.ends_unmarked = !self.dialect.marks_end;
-        }
+        let is_first = self.state == ReaderState::BeforeEvents;
+        let dialect = if is_first { self.dialect.refine(source) } else { self.dialect };
         let mut json = Json::new(source);
         let mut event = Event::new(&config.fields, payload != Payload::Event);
         event.choices_per_prompt = self.stream.choices_per_prompt;
-        let readable = self.dialect.read(&mut json, &mut event);
+        let readable = dialect.read(&mut json, &mut event);
+        if payload == Payload::Unreduced && !(readable && event.has_output()) {
+            return false;
+        }
+        if is_first {
+            (self.dialect, self.stream.evidence.ends_unmarked) = (dialect, !dialect.marks_end);
+        }
         if self.state != ReaderState::Output && (readable || payload == Payload::Event) {
             self.note_shape(source, readable && (event.recognized || event.has_output()));
         }
@@ -260,7 +282,7 @@ impl Reader {
         }
         let caching = match payload {
             Payload::Event => self.filter.apply(self.dialect.api, &mut event),
-            Payload::Whole | Payload::Sampled => Caching::Forbidden,
+            Payload::Unreduced | Payload::Whole | Payload::Sampled => Caching::Forbidden,
         };
         if self.state != ReaderState::Output {
             self.await_output(&event, payload, config);
@@ -309,6 +331,9 @@ impl Reader {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Payload {
     Event,
+    /// A whole reply as it came.
+    Unreduced,
+    /// A whole reply with only the fields that its dialect reads.
     Whole,
     /// A whole reply with only the start of each text.
     Sampled,

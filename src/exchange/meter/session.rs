@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ahash::AHashSet;
 use http::{HeaderMap, HeaderName, header};
 use percent_encoding::percent_decode;
 
@@ -35,6 +36,8 @@ static THREAD_HEADERS: [HeaderName; 3] = [
     HeaderName::from_static("thread-id"),
     HeaderName::from_static("x-openai-subagent"),
 ];
+
+static BAGGAGE: HeaderName = HeaderName::from_static("baggage");
 
 struct KnownHeader {
     name: HeaderName,
@@ -71,12 +74,16 @@ impl KnownHeader {
 pub struct SessionHeaders {
     sessions: Vec<HeaderName>,
     threads: Vec<HeaderName>,
+    /// All that can hold a session's id. Most requests have none, and are spared looking for each.
+    candidates: AHashSet<HeaderName>,
     max_id: usize,
 }
 
 impl SessionHeaders {
     pub fn new(Settings { measure, limits, .. }: &Settings) -> Self {
+        let known = SESSION_HEADERS.iter().map(|header| &header.name).chain([&BAGGAGE]);
         Self {
+            candidates: known.chain(&measure.session_headers).cloned().collect(),
             sessions: measure.session_headers.clone(),
             threads: measure.thread_headers.clone(),
             max_id: limits.label_length,
@@ -84,6 +91,7 @@ impl SessionHeaders {
     }
 
     pub fn claim(&self, headers: &HeaderMap) -> Option<SessionClaim> {
+        headers.keys().find(|&name| self.candidates.contains(name))?;
         let id = |bytes: &[u8]| {
             let text = String::from_utf8_lossy(bytes.trim_ascii());
             Some(clip(&text, self.max_id)).filter(|id| !id.is_empty()).map(Arc::from)
@@ -120,7 +128,7 @@ impl SessionHeaders {
 
 /// W3C Baggage is a list of `key=value;properties`, with percent-encoded values.
 fn baggage_session(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let lists = headers.get_all("baggage").into_iter().filter_map(|list| list.to_str().ok());
+    let lists = headers.get_all(&BAGGAGE).into_iter().filter_map(|list| list.to_str().ok());
     lists.flat_map(|list| list.split(',')).find_map(|member| {
         let (key, value) = member.split(';').next()?.split_once('=')?;
         (key.trim() == "session.id").then(|| percent_decode(value.trim().as_bytes()).collect())

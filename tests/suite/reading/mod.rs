@@ -124,9 +124,13 @@ fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
 }
 
-/// The record of a reply that is not streamed.
+/// The record of a reply that is not streamed. One that comes in several reads is reduced first,
+/// which must change nothing.
 fn reply(path: &str, body: Value) -> Record {
-    Run::new(path, JSON).bytes(9, body.to_string()).end()
+    let body = body.to_string();
+    let record = Run::new(path, JSON).bytes(9, &body).end();
+    assert_eq!(Run::new(path, JSON).bytes(9, &body[..1]).bytes(9, &body[1..]).end(), record);
+    record
 }
 
 fn broken_notes(record: &Record) -> Vec<&'static str> {
