@@ -9,7 +9,8 @@ pub fn clip(text: &str, max_bytes: usize) -> &str {
 
 /// Replaces whatever could move a cursor, start a line or reorder text with U+FFFD.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_plain = text.bytes().all(|byte| matches!(byte, b' '..=b'~'));
+    // Unlike `all`, this has no early exit, and so is vectorised.
+    let is_plain = text.bytes().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
     if !is_plain && text.contains(steers_display) {
         Cow::Owned(text.replace(steers_display, "\u{FFFD}"))
     } else {

@@ -63,7 +63,7 @@ impl TrackedRequest {
 
 /// A record, with the gaps that it carries to the histograms.
 pub struct FinishedRequest {
-    pub record: Record,
+    pub record: Box<Record>,
     pub gaps: Vec<u32>,
 }
 
@@ -74,5 +74,5 @@ pub enum RequestEvent {
     Routed(SpanId, Arc<str>),
     FirstOutput(SpanId, Instant),
     LongGap(SpanId, LongGap),
-    Finished(Box<FinishedRequest>),
+    Finished(FinishedRequest),
 }

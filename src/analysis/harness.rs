@@ -61,7 +61,7 @@ impl Harness {
             let now = self.next_batch;
             self.pipeline.advance(self.origin + now, |FinishedRequest { record, .. }| {
                 let id = record.span_id.0;
-                assert!(self.records.insert(id, (record, now - self.ends[&id])).is_none());
+                assert!(self.records.insert(id, (*record, now - self.ends[&id])).is_none());
             });
             self.next_batch += BATCH_INTERVAL;
         }
@@ -144,8 +144,10 @@ impl Harness {
         record.pauses = (progress.output_events > 1).then_some(pauses);
         (record.outcome, record.duration_ms) = (outcome, (self.now - start).into());
         self.ends.insert(id, self.now);
-        self.pipeline
-            .handle(RequestEvent::Finished(Box::new(FinishedRequest { record, gaps: Vec::new() })));
+        self.pipeline.handle(RequestEvent::Finished(FinishedRequest {
+            record: record.into(),
+            gaps: Vec::new(),
+        }));
     }
 
     /// Completes every open request, and waits for the records.

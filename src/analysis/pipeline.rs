@@ -1,8 +1,10 @@
 //! Keeps the table of open requests, and shows each event to the analyzers.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
+
+use ahash::HashMap;
 
 use super::event::{FinishedRequest, RequestEvent, TrackedRequest};
 use super::interference::InterferenceTracker;
@@ -37,13 +39,13 @@ struct HeldRecord {
     number: u64,
     /// `None` for a request that was never started.
     request: Option<Box<TrackedRequest>>,
-    finished: Option<Box<FinishedRequest>>,
+    finished: Option<FinishedRequest>,
 }
 
 impl AnalysisPipeline {
     pub fn new(analyzers: Vec<Box<dyn Analyzer>>, silence: SilenceTracker) -> Self {
         Self {
-            open: HashMap::new(),
+            open: HashMap::default(),
             analyzers,
             interference: InterferenceTracker::default(),
             silence,
@@ -79,9 +81,9 @@ impl AnalysisPipeline {
         }
     }
 
-    fn finish(&mut self, mut finished: Box<FinishedRequest>) {
+    fn finish(&mut self, mut finished: FinishedRequest) {
         let Self { analyzers, interference, silence, panics, .. } = self;
-        let record = &mut finished.record;
+        let record = &mut *finished.record;
         let mut request = self.open.remove(&record.span_id);
         shrink_after_peak(&mut self.open);
         if let Some(request) = &mut request {
@@ -120,7 +122,7 @@ impl AnalysisPipeline {
                 track(interference, panics, |it| it.conclude(request, &mut finished.record, now))
                     .unwrap_or(true)
             });
-            complete.map(|finished| deliver(*finished)).is_none()
+            complete.map(&mut deliver).is_none()
         });
     }
 

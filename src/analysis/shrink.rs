@@ -1,7 +1,8 @@
 //! Keeps the tables of open requests from holding the memory of a peak for ever.
 
-use std::collections::HashMap;
 use std::hash::Hash;
+
+use ahash::HashMap;
 
 /// A table of this size is not worth shrinking.
 const MIN_CAPACITY: usize = 256;

@@ -3,9 +3,10 @@
 //! Any output and any completed reply is progress. A request counts for its upstream as a whole,
 //! and also for its replica once that is known.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use ahash::HashMap;
 
 use super::event::{EngineId, TrackedRequest};
 use crate::live::{EngineSilence, UpstreamHealth};
@@ -44,7 +45,7 @@ struct SilenceClock {
 
 impl SilenceTracker {
     pub fn new(hung_after: Duration, health: Arc<UpstreamHealth>) -> Self {
-        Self { hung_after, clocks: HashMap::new(), last_scan: None, health }
+        Self { hung_after, clocks: HashMap::default(), last_scan: None, health }
     }
 
     pub fn is_idle(&self) -> bool {

@@ -3,9 +3,11 @@
 //! Forwarding threads use it at most twice per request, with no lock. Two keys that share a slot
 //! evict each other, and a lost update only leaves an older value in place.
 
-use std::hash::{BuildHasher, Hash, RandomState};
+use std::hash::Hash;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+
+use ahash::RandomState;
 
 use crate::record::Micros;
 

@@ -38,7 +38,7 @@ pub enum AnalysisLoss {
 
 /// Where the analysis sends its results. No call may block.
 pub trait AnalysisOutput: Send + Sync {
-    fn record(&self, record: Record, gaps: Vec<u32>);
+    fn record(&self, record: Box<Record>, gaps: Vec<u32>);
 
     fn lost(&self, loss: AnalysisLoss, count: u64);
 }
@@ -123,11 +123,11 @@ impl AnalysisHandle {
     }
 
     /// Every record reaches the output exactly once.
-    pub fn finished(&self, record: Record, gaps: Vec<u32>) {
+    pub fn finished(&self, record: Box<Record>, gaps: Vec<u32>) {
         if !record.context.tracked {
             return self.state.output.record(record, gaps);
         }
-        self.send(RequestEvent::Finished(Box::new(FinishedRequest { record, gaps })));
+        self.send(RequestEvent::Finished(FinishedRequest { record, gaps }));
     }
 
     /// Waits until the output has every record that was handed in so far, or for `timeout`.

@@ -130,14 +130,14 @@ impl ObserverFactory {
         (self.upstream_index, record.replica.as_deref(), model)
     }
 
-    pub(super) fn deliver(&self, record: Record, output: Option<FinishOutput>) {
+    pub(super) fn deliver(&self, record: Box<Record>, output: Option<FinishOutput>) {
         if let Some(gap) = record.context.usual_gap {
             let key = self.pace_key(&record, record.request_model.as_deref());
             self.shared.analysis.usual_gaps().update(key, gap);
         }
         let (gaps, job) = output.map_or((Vec::new(), None), |it| (it.gaps, it.job));
         match self.shared.tokenizer.as_ref().zip(job) {
-            Some((tokenizer, text)) => tokenizer.submit(record, gaps, text),
+            Some((tokenizer, text)) => tokenizer.submit(*record, gaps, text),
             None => self.shared.analysis.finished(record, gaps),
         }
     }

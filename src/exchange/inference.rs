@@ -86,7 +86,7 @@ impl InferenceObserver {
         if output.is_none() {
             finish_unmeasured(&mut record, at, ending);
         }
-        factory.deliver(*record, output);
+        factory.deliver(record, output);
     }
 
     #[inline]

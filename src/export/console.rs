@@ -1,6 +1,8 @@
 //! One aligned line per request, on stderr.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
+use std::iter::repeat_n;
 use std::sync::Arc;
 
 use anstyle::{AnsiColor, Style};
@@ -15,11 +17,14 @@ use crate::logging;
 use crate::record::{Finish, Micros, Note, Outcome, Record, TokenSource};
 use crate::text::{format_duration, printable};
 
+const OUTCOME_COLUMNS: usize = 12;
 const MODEL_COLUMNS: usize = 22;
 const MISSING: &str = "-";
 
 pub struct ConsoleSink {
     style: config::Console,
+    /// Rendered once, since each line has seven of them.
+    dim: [String; 2],
     zone: TimeZone,
     /// The width of the proxy's column, which is left out when there is only one proxy.
     proxy_columns: Option<usize>,
@@ -30,8 +35,11 @@ impl ConsoleSink {
     pub fn new(settings: &Settings, drops: Arc<DropCounters>) -> Self {
         drops.register(sink::CONSOLE, &[reason::QUEUE_FULL]);
         let widest = settings.proxies.iter().map(|proxy| proxy.name.width()).max();
+        let style = settings.telemetry.console;
+        let dim = if style.color { Style::new().dimmed() } else { Style::new() };
         Self {
-            style: settings.telemetry.console,
+            style,
+            dim: [format!("{dim}"), format!("{dim:#}")],
             zone: TimeZone::system(),
             proxy_columns: widest.filter(|_| settings.proxies.len() > 1),
             drops,
@@ -40,7 +48,7 @@ impl ConsoleSink {
 
     fn write_line(&self, line: &mut String, record: &Record) -> fmt::Result {
         let paint = |style: Style| if self.style.color { style } else { Style::new() };
-        let (dim, notice) = (paint(Style::new().dimmed()), paint(AnsiColor::Yellow.on_default()));
+        let ([dim, undim], notice) = (&self.dim, paint(AnsiColor::Yellow.on_default()));
         let failure = paint(AnsiColor::Red.on_default());
         let outcome_style = match record.outcome {
             outcome if outcome.is_error() || record.is_broken() => failure,
@@ -49,13 +57,22 @@ impl ConsoleSink {
         };
 
         let start = self.zone.to_datetime(record.start).time();
-        write!(line, "{dim}{start:.0}{dim:#} ")?;
-        if let Some(columns) = self.proxy_columns {
-            write!(line, "{} ", fit_to_width(&record.proxy, columns))?;
+        line.push_str(dim);
+        for (part, after) in [(start.hour(), ":"), (start.minute(), ":"), (start.second(), undim)] {
+            line.extend([part / 10, part % 10].map(|digit| char::from(b'0' + digit as u8)));
+            line.push_str(after);
         }
-        let status = record.status.map_or(MISSING.into(), |status| status.to_string());
-        let model = fit_to_width(record.model().unwrap_or(MISSING), MODEL_COLUMNS);
-        write!(line, "{outcome_style}{status:>3} {:<12}{outcome_style:#} {model}", record.outcome)?;
+        line.push(' ');
+        if let Some(columns) = self.proxy_columns {
+            push_fitted(line, &record.proxy, columns);
+            line.push(' ');
+        }
+        write!(line, "{outcome_style}")?;
+        push_right(line, &count(record.status.map(u64::from), false), 3);
+        line.push(' ');
+        push_fitted(line, record.outcome.name(), OUTCOME_COLUMNS.max(record.outcome.name().len()));
+        write!(line, "{outcome_style:#} ")?;
+        push_fitted(line, record.model().unwrap_or(MISSING), MODEL_COLUMNS);
 
         let estimated =
             matches!(record.token_source, Some(TokenSource::Events | TokenSource::Tokenizer));
@@ -67,7 +84,8 @@ impl ConsoleSink {
             ("in", count(record.input_tokens, false)),
             ("out", count(record.output_tokens, estimated)),
         ] {
-            write!(line, "  {dim}{name}{dim:#} {figure:>6}")?;
+            line.extend(["  ", dim, name, undim, " "]);
+            push_right(line, &figure, 6);
         }
 
         let error =
@@ -77,13 +95,13 @@ impl ConsoleSink {
         }
         let unusual = |finish: &Finish| !matches!(finish, Finish::Stop | Finish::ToolCalls);
         if let Some(finish) = record.finish.filter(unusual) {
-            write!(line, "  {dim}finish{dim:#} {finish}")?;
+            write!(line, "  {dim}finish{undim} {finish}")?;
         }
         for (index, note) in record.notes.iter().enumerate() {
             let style = if Note::BROKEN.contains(&note) { failure } else { notice };
             write!(line, "{}{style}{note}{style:#}", if index == 0 { "  " } else { " " })?;
         }
-        writeln!(line)
+        line.write_char('\n')
     }
 }
 
@@ -112,37 +130,48 @@ impl Sink for ConsoleSink {
 }
 
 /// A duration in six columns at most.
-fn time(time: Option<Micros>) -> String {
+fn time(time: Option<Micros>) -> Cow<'static, str> {
     let Some(time) = time else { return MISSING.into() };
     let mut text = format_duration(time.micros() as f64);
     // "1.5 min" becomes "1.5m".
     text.retain(|c| !matches!(c, ' ' | 'i' | 'n'));
-    text
+    text.into()
 }
 
-fn count(count: Option<u64>, estimated: bool) -> String {
-    let mark = if estimated { "~" } else { "" };
-    match count {
-        None => MISSING.into(),
-        Some(count @ ..100_000) => format!("{mark}{count}"),
-        Some(count) => format!("{mark}{}k", count.saturating_add(500) / 1000),
-    }
+fn count(count: Option<u64>, estimated: bool) -> Cow<'static, str> {
+    let (number, unit) = match count {
+        None => return MISSING.into(),
+        Some(count @ ..100_000) => (count, ""),
+        Some(count) => (count.saturating_add(500) / 1000, "k"),
+    };
+    [if estimated { "~" } else { "" }, itoa::Buffer::new().format(number), unit].concat().into()
+}
+
+/// `figure` is ASCII. The formatter's own padding would be most of a line's cost.
+fn push_right(line: &mut String, figure: &str, columns: usize) {
+    line.extend(repeat_n(' ', columns.saturating_sub(figure.len())));
+    line.push_str(figure);
 }
 
 /// Pads or cuts to a width on screen. A long name keeps its end, where models differ.
-fn fit_to_width(text: &str, columns: usize) -> String {
-    let mut text = printable(text).into_owned();
-    if text.width() > columns {
-        let mut used = 1;
+fn push_fitted(line: &mut String, text: &str, columns: usize) {
+    let width = |text: &str| if text.is_ascii() { text.len() } else { text.width() };
+    let text = printable(text);
+    let mut used = width(&text);
+    let mut kept = &*text;
+    if used > columns {
+        used = 1;
         let overflows = |&(_, c): &(usize, char)| {
             used += c.width().unwrap_or(1);
             used > columns
         };
         let cut = text.char_indices().rev().find(overflows).map_or(0, |(at, c)| at + c.len_utf8());
-        text.replace_range(..cut, "…");
+        kept = &text[cut..];
+        line.push('…');
+        used = 1 + width(kept);
     }
-    let padding = columns.saturating_sub(text.width());
-    text + &" ".repeat(padding)
+    line.push_str(kept);
+    line.extend(repeat_n(' ', columns.saturating_sub(used)));
 }
 
 #[cfg(test)]

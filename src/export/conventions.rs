@@ -1,5 +1,7 @@
 //! A request's operation, provider and error type under the GenAI semantic conventions.
 
+use std::borrow::Cow;
+
 use opentelemetry::{InstrumentationScope, KeyValue, StringValue};
 use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::resource::TelemetryResourceDetector;
@@ -140,10 +142,10 @@ impl ErrorType {
         }
     }
 
-    pub fn attribute(self) -> KeyValue {
+    pub fn name(self) -> Cow<'static, str> {
         match self {
-            Self::Status(status) => KeyValue::new(attribute::ERROR_TYPE, status.to_string()),
-            Self::Outcome(outcome) => KeyValue::new(attribute::ERROR_TYPE, outcome.name()),
+            Self::Status(status) => status.to_string().into(),
+            Self::Outcome(outcome) => outcome.name().into(),
         }
     }
 }

@@ -56,9 +56,9 @@ impl Exporter {
     }
 
     /// `gaps` holds the request's gaps, in microseconds, that no batch has carried.
-    pub fn record(&self, record: Record, gaps: Vec<u32>) {
+    pub fn record(&self, record: impl Into<Arc<Record>>, gaps: Vec<u32>) {
         // Batches of gaps can fill only half of the queue.
-        self.push(ExportItem::Record(Arc::new(record), gaps), self.0.capacity.saturating_mul(2));
+        self.push(ExportItem::Record(record.into(), gaps), self.0.capacity.saturating_mul(2));
     }
 
     pub fn gaps(&self, batch: GapBatch) {
@@ -88,7 +88,7 @@ impl Exporter {
 }
 
 impl AnalysisOutput for Exporter {
-    fn record(&self, record: Record, gaps: Vec<u32>) {
+    fn record(&self, record: Box<Record>, gaps: Vec<u32>) {
         Self::record(self, record, gaps);
     }
 

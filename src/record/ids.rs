@@ -21,17 +21,22 @@ macro_rules! hex_id {
                     hex.len() == $digits && hex.bytes().all(|b| b.is_ascii_hexdigit());
                 $int::from_str_radix(hex, 16).ok().filter(|_| digits_only).map(Self)
             }
+
+            fn with_hex<T>(self, call: impl FnOnce(&str) -> T) -> T {
+                let digits = self.0.to_be_bytes().map(|byte| [byte >> 4, byte & 15].map(hex_digit));
+                call(str::from_utf8(digits.as_flattened()).unwrap_or_default())
+            }
         }
 
         impl fmt::Display for $name {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                write!(f, "{:01$x}", self.0, $digits)
+                self.with_hex(|hex| f.write_str(hex))
             }
         }
 
         impl Serialize for $name {
             fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_str(self)
+                self.with_hex(|hex| serializer.serialize_str(hex))
             }
         }
 
@@ -42,6 +47,10 @@ macro_rules! hex_id {
             }
         }
     };
+}
+
+fn hex_digit(value: u8) -> u8 {
+    b"0123456789abcdef"[usize::from(value)]
 }
 
 hex_id!(TraceId, u128, 32);

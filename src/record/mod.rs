@@ -2,6 +2,7 @@
 
 mod context;
 mod ids;
+mod json;
 mod names;
 mod pauses;
 mod session;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use context::{Context, LinkKind, Parameters, Parent, SpanLink};
 pub use ids::{KeyedHash, SpanId, TraceId};
+pub use json::write_record;
 pub use names::{
     Api, ChangeKind, ChangedIn, Finish, Modality, Note, Notes, Outcome, Phase, PrefixVerdict,
     SessionSource, TokenSource, Transport,

@@ -15,9 +15,10 @@ mod tests;
 mod turns;
 mod verdict;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
+
+use ahash::HashMap;
 
 use self::assess::{Assessment, FoundChange, Lookup};
 use self::bounded_lru::{BoundedLru, HeapSize};
@@ -79,8 +80,8 @@ impl ConversationAnalyzer {
             granularities: BoundedLru::new(share(1)),
             signer: measure.hash_key.as_ref().map(|key| PrefixSigner::new(key.0.as_bytes())),
             has_replicas: measure.replica_header.is_some(),
-            waiting: HashMap::new(),
-            placed: HashMap::new(),
+            waiting: HashMap::default(),
+            placed: HashMap::default(),
         }
     }
 

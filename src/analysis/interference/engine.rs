@@ -1,7 +1,9 @@
 //! Follows one engine: decides which steps its streams shared, and when an episode is over.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
+
+use ahash::HashSet;
 
 use super::episode::{Contender, Episode, NEGLIGIBLE};
 use super::prefills::RecentPrefills;

@@ -13,8 +13,10 @@ mod prefills;
 mod steps;
 mod streams;
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
+
+use ahash::HashMap;
 
 use self::engine::{EngineTracker, SettleContext, WaitingRequests};
 use self::episode::Contender;

@@ -1,7 +1,9 @@
 //! What is known of each stream: its recent long gaps, and the delay that it suffered and caused.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Instant;
+
+use ahash::HashMap;
 
 use super::prefills::PromptSize;
 use super::steps::{MemberPosition, PausedStep, TimeRange};

@@ -53,7 +53,7 @@ impl ExtraAttributes {
         let one = |key, value| vec![KeyValue::new(key, value)];
         match self {
             Self::None => Vec::new(),
-            Self::Error(error) => vec![error.attribute()],
+            Self::Error(error) => vec![KeyValue::new(attribute::ERROR_TYPE, error.name())],
             Self::Outcome(outcome) => one(attribute::OUTCOME, outcome.name()),
             Self::Finish(finish) => one(attribute::FINISH, finish.name()),
             Self::Note(note) => one(attribute::NOTE, note.name()),

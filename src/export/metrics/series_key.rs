@@ -1,6 +1,7 @@
 //! Identifies a series, and limits the cardinality of attributes that clients and servers choose.
 
 use std::collections::HashSet;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use opentelemetry::{Key, KeyValue};
@@ -17,8 +18,24 @@ use crate::text::printable;
 pub enum LimitedValue {
     Absent,
     Other,
-    Configured(Arc<str>),
-    Admitted(Arc<str>),
+    Configured(InternedValue),
+    Admitted(InternedValue),
+}
+
+/// An attribute keeps one copy of each of its values for good, so the address identifies it.
+#[derive(Debug, Clone, Eq)]
+pub struct InternedValue(Arc<str>);
+
+impl PartialEq for InternedValue {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Hash for InternedValue {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.0.as_ptr().hash(state);
+    }
 }
 
 impl LimitedValue {
@@ -57,8 +74,10 @@ impl LimitedAttribute {
             // Prometheus treats an empty label as a missing one, and would see one series twice.
             "" => Some(LimitedValue::Absent),
             attribute::OTHER => Some(LimitedValue::Other),
-            value => (self.configured.get(value).cloned().map(LimitedValue::Configured))
-                .or_else(|| self.limiter.get(value).map(LimitedValue::Admitted)),
+            value => match self.configured.get(value) {
+                Some(value) => Some(LimitedValue::Configured(InternedValue(value.clone()))),
+                None => self.limiter.get(value).map(InternedValue).map(LimitedValue::Admitted),
+            },
         }
     }
 
@@ -93,7 +112,7 @@ impl LimitedAttribute {
             LimitedValue::Absent => None,
             LimitedValue::Other => Some(KeyValue::new(key, attribute::OTHER)),
             LimitedValue::Configured(value) | LimitedValue::Admitted(value) => {
-                Some(KeyValue::new(key, value.clone()))
+                Some(KeyValue::new(key, value.0.clone()))
             }
         }
     }

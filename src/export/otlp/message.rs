@@ -83,13 +83,13 @@ pub fn encode(request: &(impl Message + Serialize), target: &OtlpTarget) -> io::
         OtlpProtocol::HttpJson => serde_json::to_vec(request)?,
         OtlpProtocol::HttpProtobuf | OtlpProtocol::Grpc => request.encode_to_vec(),
     };
-    compress(body, target)
+    compress(body.into(), target)
 }
 
-pub fn compress(body: Vec<u8>, target: &OtlpTarget) -> io::Result<Bytes> {
+pub fn compress(body: Bytes, target: &OtlpTarget) -> io::Result<Bytes> {
     // gRPC compresses inside its own framing.
     if !target.gzip || target.protocol == OtlpProtocol::Grpc {
-        return Ok(body.into());
+        return Ok(body);
     }
     let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(&body)?;

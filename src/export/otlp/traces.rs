@@ -52,7 +52,6 @@ pub struct SpanSender {
     max_batch_size: usize,
     schedule_delay: Duration,
     batch_ready: Arc<Notify>,
-    builder: SpanBuilder,
     encoder: SpanEncoder,
     delivery: Delivery,
 }
@@ -84,8 +83,7 @@ pub fn channel(
         schedule_delay: millis_variable("OTEL_BSP_SCHEDULE_DELAY")
             .unwrap_or(DEFAULT_SCHEDULE_DELAY),
         batch_ready: sink.batch_ready.clone(),
-        builder: SpanBuilder::new(settings, SpanLimits::new(variable)),
-        encoder: SpanEncoder::new(settings),
+        encoder: SpanEncoder::new(settings, SpanBuilder::new(settings, SpanLimits::new(variable))),
         delivery,
     };
     (sink, sender)
@@ -146,10 +144,7 @@ impl SpanSender {
     async fn encode_batch(&mut self) {
         let mut records = Vec::new();
         let count = self.queue.recv_many(&mut records, self.max_batch_size).await;
-        self.delivery.enqueue(count as u64, |target| {
-            let spans = records.into_iter().flat_map(|record| self.builder.build(&record));
-            self.encoder.encode(spans, count, target)
-        });
+        self.delivery.enqueue(count as u64, |target| self.encoder.encode(records, target));
         // The delivery counts them from here on.
         self.delivery.unsent.fetch_sub(count as u64, Relaxed);
     }

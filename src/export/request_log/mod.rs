@@ -16,7 +16,7 @@ use super::sink::Sink;
 use crate::batch_queue::BatchQueue;
 use crate::config;
 use crate::line_writer::{Line, LineWriter, WriteError};
-use crate::record::Record;
+use crate::record::{Record, write_record};
 
 /// Well inside the second within which a record is promised to be in the file.
 const BATCH_INTERVAL: Duration = Duration::from_millis(300);
@@ -111,7 +111,7 @@ impl Sink for RequestLog {
     fn record(&mut self, record: &Arc<Record>, _gaps: &[u32]) {
         let shared = &*self.0;
         let mut line = Line::with_capacity(TYPICAL_RECORD_BYTES);
-        if serde_json::to_writer(&mut line, record).is_err() {
+        if write_record(&mut line, record).is_err() {
             return shared.drops.add((sink::LOG, reason::WRITE_FAILED), 1);
         }
         line.push(b'\n');

@@ -1,6 +1,5 @@
 //! OpenTelemetry's span limits. The SDK applies them in its tracer, which is not used here.
 
-use opentelemetry::{Array, KeyValue, StringValue, Value};
 use opentelemetry_sdk::trace::SpanData;
 
 /// The specification's default for each count.
@@ -8,7 +7,7 @@ const DEFAULT_COUNT: usize = 128;
 
 #[derive(Debug, Clone, Copy)]
 pub struct SpanLimits {
-    attributes: usize,
+    pub(super) attributes: usize,
     events: usize,
     links: usize,
     event_attributes: usize,
@@ -29,25 +28,19 @@ impl SpanLimits {
         }
     }
 
-    pub fn apply(&self, span: &mut SpanData) {
-        span.dropped_attributes_count = keep_first(&mut span.attributes, self.attributes);
+    pub fn limit_events_and_links(&self, span: &mut SpanData) {
         span.events.dropped_count = keep_first(&mut span.events.events, self.events);
         span.links.dropped_count = keep_first(&mut span.links.links, self.links);
         for event in &mut span.events.events {
             event.dropped_attributes_count =
                 keep_first(&mut event.attributes, self.event_attributes);
         }
-        let Some(length) = self.value_length else { return };
-        let shorten = |text: &mut StringValue| {
-            *text = text.as_str().chars().take(length).collect::<String>().into();
-        };
-        for KeyValue { value, .. } in &mut span.attributes {
-            match value {
-                Value::String(text) => shorten(text),
-                Value::Array(Array::String(texts)) => texts.iter_mut().for_each(shorten),
-                _ => {}
-            }
-        }
+    }
+
+    /// As much of an attribute's value as may be sent.
+    pub fn shorten<'a>(&self, text: &'a str) -> &'a str {
+        let cut = self.value_length.and_then(|length| text.char_indices().nth(length));
+        cut.map_or(text, |(at, _)| &text[..at])
     }
 }
 

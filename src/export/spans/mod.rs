@@ -3,6 +3,7 @@
 //! The SDK's tracer picks ids and samples when a span starts. Here the ids come with the record and
 //! sampling looks at how it ended, so the spans are built directly.
 
+mod attribute_writer;
 mod attributes;
 mod conversation;
 mod limits;
@@ -14,8 +15,11 @@ use std::time::{Duration, SystemTime};
 
 use opentelemetry::trace::{Event, Link, SpanContext, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{InstrumentationScope, KeyValue};
+use opentelemetry_proto::tonic::trace::v1::Span;
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
+use prost::Message;
 
+use self::attribute_writer::AttributeWriter;
 pub use self::limits::SpanLimits;
 pub use self::sampling::{sampled, should_export};
 use super::conventions::{self, ProxyAttributes, operation};
@@ -42,8 +46,8 @@ impl SpanBuilder {
         }
     }
 
-    /// The record's span, and then its phases' if those are on.
-    pub fn build(&self, record: &Record) -> Vec<SpanData> {
+    /// Appends the record's own span, as a protobuf message.
+    pub fn encode(&self, record: &Record, encoded: &mut Vec<u8>) {
         let name = match record.model() {
             Some(model) => [operation(record.api), " ", model].concat(),
             None => operation(record.api).into(),
@@ -62,19 +66,23 @@ impl SpanBuilder {
         }
         span.events.events = events(record);
         span.links.links = record.context.links.iter().map(link).collect();
-        let proxy = &self.proxies[record.context.proxy_index];
-        span.attributes = attributes::attributes(record, proxy, self.timing_only);
-        self.limits.apply(&mut span);
+        self.limits.limit_events_and_links(&mut span);
+        Span::from(span).encode_raw(encoded);
 
-        let mut spans = vec![span];
-        if self.phase_spans {
-            spans.extend(phases(record).map(|(phase, from, to)| SpanData {
+        let mut attributes = AttributeWriter::new(encoded, self.limits);
+        attributes.record(record, &self.proxies[record.context.proxy_index], self.timing_only);
+        attributes.finish();
+    }
+
+    /// There are none unless they are turned on.
+    pub fn phase_spans(&self, record: &Record) -> impl Iterator<Item = Span> {
+        phases(record).filter(|_| self.phase_spans).map(|(phase, from, to)| {
+            Span::from(SpanData {
                 name: phase.name().into(),
                 parent_span_id: record.span_id.0.into(),
                 ..self.empty_span(record, SpanId::random(), from, to)
-            }));
-        }
-        spans
+            })
+        })
     }
 
     fn empty_span(&self, record: &Record, id: SpanId, from: Micros, to: Micros) -> SpanData {

@@ -1,26 +1,43 @@
 use std::collections::BTreeMap;
 
+use opentelemetry_proto::tonic::common::v1::AnyValue;
+use opentelemetry_proto::tonic::common::v1::any_value::Value;
+use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
+
 use super::*;
 use crate::export::fixtures::{completed, failed, settings};
 use crate::record::{Finish, Interval, Outcome, Parent, TokenSource};
 
-fn build_with(settings: &Settings, limits: SpanLimits, record: Record) -> Vec<SpanData> {
-    SpanBuilder::new(settings, limits).build(&record)
+fn build_with(settings: &Settings, limits: SpanLimits, record: Record) -> Vec<Span> {
+    let (builder, mut encoded) = (SpanBuilder::new(settings, limits), Vec::new());
+    builder.encode(&record, &mut encoded);
+    [Span::decode(&*encoded).unwrap()].into_iter().chain(builder.phase_spans(&record)).collect()
 }
 
-fn build(record: Record) -> SpanData {
+fn build(record: Record) -> Span {
     build_with(&settings(), SpanLimits::new(|_| None), record).remove(0)
 }
 
-fn attributes(span: &SpanData) -> BTreeMap<&str, String> {
-    let pairs = span.attributes.iter().map(|pair| (pair.key.as_str(), pair.value.to_string()));
+fn text(any: &AnyValue) -> String {
+    match any.value.as_ref().unwrap() {
+        Value::StringValue(text) => text.clone(),
+        Value::BoolValue(flag) => flag.to_string(),
+        Value::IntValue(number) => number.to_string(),
+        Value::DoubleValue(number) => number.to_string(),
+        Value::ArrayValue(array) => format!("{:?}", Vec::from_iter(array.values.iter().map(text))),
+        other => panic!("{other:?}"),
+    }
+}
+
+fn attributes(span: &Span) -> BTreeMap<&str, String> {
+    let pairs = span.attributes.iter().map(|it| (&*it.key, text(it.value.as_ref().unwrap())));
     let by_key: BTreeMap<_, _> = pairs.collect();
     assert_eq!(by_key.len(), span.attributes.len(), "a key is repeated");
     by_key
 }
 
-fn millis(from: SystemTime, to: SystemTime) -> u128 {
-    to.duration_since(from).unwrap().as_millis()
+fn millis_into(span: &Span, unix_nanos: u64) -> u64 {
+    (unix_nanos - span.start_time_unix_nano) / 1_000_000
 }
 
 #[test]
@@ -35,14 +52,14 @@ fn a_span_has_the_records_ids_times_and_figures() {
     record.labels.insert("team".into(), "search".into());
     let span = build(record.clone());
 
-    assert_eq!((&*span.name, &span.span_kind), ("chat m", &SpanKind::Client));
-    assert_eq!(span.span_context.trace_id().to_string(), record.trace_id.to_string());
-    assert_eq!(span.span_context.span_id().to_string(), record.span_id.to_string());
-    assert_eq!(span.span_context.trace_state().header(), "vendor=1");
-    assert_eq!(span.span_context.trace_flags().to_u8(), 3);
-    assert_eq!(span.parent_span_id.to_string(), "0000000000000007");
-    assert_eq!(millis(span.start_time, span.end_time), 731);
-    let events = span.events.iter().map(|at| (&*at.name, millis(span.start_time, at.timestamp)));
+    assert_eq!((&*span.name, span.kind()), ("chat m", SpanKind::Client));
+    assert_eq!(span.trace_id, record.trace_id.0.to_be_bytes());
+    assert_eq!(span.span_id, record.span_id.0.to_be_bytes());
+    assert_eq!(span.trace_state, "vendor=1");
+    assert_eq!(span.flags & 0xFF, 3);
+    assert_eq!(span.parent_span_id, 7u64.to_be_bytes());
+    assert_eq!(millis_into(&span, span.end_time_unix_nano), 731);
+    let events = span.events.iter().map(|at| (&*at.name, millis_into(&span, at.time_unix_nano)));
     assert_eq!(
         Vec::from_iter(events),
         [("first_token", 100), ("stall", 200), ("first_answer", 500)]
@@ -87,7 +104,7 @@ fn every_outcome_but_three_is_an_error() {
             _ => Some(outcome.name()),
         };
         assert_eq!(attributes(&span).get("error.type").map(String::as_str), expected);
-        assert_eq!(span.status != Status::Unset, expected.is_some());
+        assert_eq!(span.status.is_some_and(|status| status.code != 0), expected.is_some());
     }
 }
 
@@ -119,10 +136,11 @@ fn phase_spans_cover_the_phases_that_were_seen() {
     settings.telemetry.traces.phase_spans = true;
     let phases = |record| {
         let spans = build_with(&settings, SpanLimits::new(|_| None), record);
-        let since_start = |time| millis(spans[0].start_time, time);
-        let describe = |span: &SpanData| {
-            assert_eq!(span.parent_span_id, spans[0].span_context.span_id());
-            format!("{} {}-{}", span.name, since_start(span.start_time), since_start(span.end_time))
+        let describe = |span: &Span| {
+            assert_eq!(span.parent_span_id, spans[0].span_id);
+            let [from, to] = [span.start_time_unix_nano, span.end_time_unix_nano]
+                .map(|time| millis_into(&spans[0], time));
+            format!("{} {from}-{to}", span.name)
         };
         Vec::from_iter(spans[1..].iter().map(describe)).join(", ")
     };
@@ -146,6 +164,6 @@ fn the_standard_limits_apply() {
     let span = build_with(&settings(), limits, completed("通义千问")).remove(0);
     let whole = build(completed("m")).attributes.len();
     assert_eq!((span.attributes.len(), span.dropped_attributes_count as usize), (4, whole - 4));
-    assert_eq!((span.events.len(), span.events.dropped_count), (1, 1));
+    assert_eq!((span.events.len(), span.dropped_events_count), (1, 1));
     assert_eq!(attributes(&span)["gen_ai.request.model"], "通义");
 }
