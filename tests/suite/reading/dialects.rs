@@ -105,7 +105,7 @@ fn whole_replies_have_counts_and_no_timings() {
         ),
     ] {
         check(
-            &Run::new(path, JSON).bytes(1, "\n\n").bytes(9, reply.to_string()).end(),
+            &reply_after(|| Run::new(path, JSON).bytes(1, "\n\n"), reply),
             json!({
                 "api": api, "outcome": "completed", "streamed": false, "input_tokens": 5, "output_tokens": 2,
                 "ttft_ms": null, "output_events": null, "ended_in": "answering", "notes": [],
@@ -115,7 +115,7 @@ fn whole_replies_have_counts_and_no_timings() {
     let choice =
         json!({"message": {"reasoning": "a"}, "token_ids": [1, 2, 3], "finish_reason": "length"});
     check(
-        &Run::new(CHAT, JSON).bytes(9, json!({"choices": [choice]}).to_string()).end(),
+        &reply(CHAT, json!({"choices": [choice]})),
         json!({
             "output_tokens": 3, "token_source": "token_ids", "ended_in": "reasoning", "finish_reasons": ["length"],
         }),
@@ -138,7 +138,7 @@ fn embeddings_and_rerank_count_input_alone() {
         ("/rerank", r#"{"meta":{"tokens":{"input_tokens":5.0}}}"#),
         ("/rerank", r#"[{"meta_info":{"prompt_tokens":2}},{"meta_info":{"prompt_tokens":3}}]"#),
     ] {
-        let record = Run::new(path, JSON).bytes(9, reply).end();
+        let record = super::reply(path, reply);
         check(&record, json!({"outcome": "completed", "input_tokens": 5, "output_tokens": null}));
     }
 }
@@ -271,7 +271,7 @@ fn the_total_shows_which_parts_are_counted_apart() {
     ] {
         let counts =
             json!({"input_tokens": input, "output_tokens": output, "reasoning_tokens": reasoning});
-        check(&Run::new(path, JSON).bytes(9, reply.to_string()).end(), counts.clone());
+        check(&super::reply(path, &reply), counts.clone());
         check(&stream(path, &[reply]), counts);
     }
 }
@@ -282,7 +282,7 @@ fn a_reasoning_count_of_zero_beside_reasoning_is_no_count() {
     for (field, count) in [("reasoning_content", None), ("content", Some(0))] {
         let reply = json!({"choices": [{"delta": {field: "a"}}], "usage": usage});
         let whole = reply.to_string().replace("delta", "message");
-        assert_eq!(Run::new(CHAT, JSON).bytes(9, whole).end().reasoning_tokens, count);
+        assert_eq!(super::reply(CHAT, whole).reasoning_tokens, count);
         assert_eq!(stream(CHAT, &[reply]).reasoning_tokens, count);
     }
 }

@@ -124,12 +124,16 @@ fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
 }
 
-/// The record of a reply that is not streamed. One that comes in several reads is reduced first,
-/// which must change nothing.
-fn reply(path: &str, body: Value) -> Record {
+/// The record of a reply that is not streamed.
+fn reply(path: &str, body: impl ToString) -> Record {
+    reply_after(|| Run::new(path, JSON), body)
+}
+
+/// A short reply is reduced only if it comes in several reads, which must change nothing.
+fn reply_after(head: impl Fn() -> Run, body: impl ToString) -> Record {
     let body = body.to_string();
-    let record = Run::new(path, JSON).bytes(9, &body).end();
-    assert_eq!(Run::new(path, JSON).bytes(9, &body[..1]).bytes(9, &body[1..]).end(), record);
+    let record = head().bytes(9, &body).end();
+    assert_eq!(head().bytes(9, &body[..1]).bytes(9, &body[1..]).end(), record);
     record
 }
 

@@ -205,3 +205,27 @@ fn a_large_event_is_read() {
     let record = run.finish_reason("stop").usage(json!({"completion_tokens": 9})).end();
     check(&record, json!({"output_events": 1, "output_tokens": 9, "notes": []}));
 }
+
+#[test]
+fn a_first_read_that_only_looks_like_a_whole_reply_is_read_like_any_other() {
+    let event = |text| chunk(json!({"content": text})).to_string();
+    let message = json!({"choices": [{"message": {"content": "a"}, "finish_reason": "stop"}]});
+    for (first, second, expected) in [
+        (
+            event("a") + "\n",
+            event("b"),
+            json!({"streamed": true, "ttft_ms": 10, "output_events": 2}),
+        ),
+        (event("a") + &event("b"), String::new(), json!({"streamed": true, "output_events": 2})),
+        (event("a"), String::new(), json!({"streamed": false, "output_events": null})),
+        (message.to_string().replace("}]}", "}"), "]}".into(), json!({"finish": "stop"})),
+        (format!("{message}}}"), String::new(), json!({"notes": ["unknown_format"]})),
+    ] {
+        let run = |cut| {
+            let (start, rest) = first.split_at(cut);
+            Run::new(CHAT, JSON).bytes(10, start).bytes(10, rest).bytes(20, &second).end()
+        };
+        check(&run(0), expected);
+        assert_eq!(run(0), run(1), "{first}{second}");
+    }
+}
