@@ -7,8 +7,8 @@ use super::MeterConfig;
 use super::first_value::{FirstValue, StreamFound};
 use super::reader::Reader;
 use crate::dialect::{RawBody, Request};
-use crate::record::{Micros, Modality, Note};
-use crate::tap::{DecodeError, Decoder, Framer, Framing, MemoryReservation};
+use crate::record::{Micros, Note};
+use crate::tap::{DecodeError, Decoder, Framer, Framing, MemoryReservation, Skipper};
 
 /// Inflating and parsing this much takes under a millisecond.
 pub(in crate::exchange) const MAX_INFLATED_PER_READ: usize = 128 << 10;
@@ -263,13 +263,14 @@ impl Content {
     }
 }
 
-/// Whether a first read looks like all of a model's text reply.
+/// Whether a first read is one object, where no stream is expected.
 fn is_short_reply(read: &[u8], reader: &Reader) -> bool {
-    read.len() <= MAX_SHORT_REPLY
-        && matches!(read.trim_ascii_end(), [b'{', .., b'}'])
-        && reader.api().modality() == Modality::Text
+    reader.dialect.reads_unreduced
         && !reader.asked_for_stream
         && !reader.is_error_response()
+        && read.len() <= MAX_SHORT_REPLY
+        && read.starts_with(b"{")
+        && Skipper::default().feed(read) == Some(read.trim_ascii_end().len())
 }
 
 /// Drops whitespace and the bytes of a byte order mark, however the reads cut it.

@@ -167,8 +167,8 @@ impl Reader {
         }
     }
 
-    /// Reads a whole reply as it came. Unless it is valid and has output, this changes nothing and
-    /// returns false.
+    /// Reads a whole reply as it came. Unless it is valid and has output, this measures nothing
+    /// and returns false.
     pub fn unreduced(
         &mut self,
         at: Micros,
@@ -255,17 +255,16 @@ impl Reader {
             }
             return false;
         };
-        let is_first = self.state == ReaderState::BeforeEvents;
-        let dialect = if is_first { self.dialect.refine(source) } else { self.dialect };
+        if self.state == ReaderState::BeforeEvents {
+            self.dialect = self.dialect.refine(source);
+            self.stream.evidence.ends_unmarked = !self.dialect.marks_end;
+        }
         let mut json = Json::new(source);
         let mut event = Event::new(&config.fields, payload != Payload::Event);
         event.choices_per_prompt = self.stream.choices_per_prompt;
-        let readable = dialect.read(&mut json, &mut event);
+        let readable = self.dialect.read(&mut json, &mut event);
         if payload == Payload::Unreduced && !(readable && event.has_output()) {
             return false;
-        }
-        if is_first {
-            (self.dialect, self.stream.evidence.ends_unmarked) = (dialect, !dialect.marks_end);
         }
         if self.state != ReaderState::Output && (readable || payload == Payload::Event) {
             self.note_shape(source, readable && (event.recognized || event.has_output()));

@@ -229,3 +229,27 @@ fn a_first_read_that_only_looks_like_a_whole_reply_is_read_like_any_other() {
         assert_eq!(run(0), run(1), "{first}{second}");
     }
 }
+
+#[test]
+fn a_stream_that_was_not_announced_shows_progress_from_its_first_read() {
+    let event = chunk(json!({"content": "a"}));
+    let run = Run::new(CHAT, JSON).bytes(10, format!("{event}\n{event}\n"));
+    assert_eq!(run.meter.progress().output_events, 2);
+}
+
+#[test]
+fn a_whole_reply_of_any_size_is_read_without_the_keys_of_a_stream() {
+    let message = json!({"content": "a"});
+    let choice = json!({"message": message, "delta": {"reasoning": "b", "content": "<think>"}});
+    let anthropic = json!({
+        "type": "message", "content": [{"text": "a"}], "delta": {"stop_reason": "max_tokens"},
+    });
+    for (path, body) in [
+        (CHAT, json!({"choices": [choice]})),
+        ("/completions", json!({"choices": [{"text": "a", "content": "<think>"}]})),
+        ("/messages", anthropic),
+        ("/generate", json!({"generated_text": "a", "token": {"text": "b", "id": 1}})),
+    ] {
+        check(&reply(path, body), json!({"outcome": "completed", "finish": null, "notes": []}));
+    }
+}
