@@ -173,7 +173,7 @@ impl TagScanner {
         let state = self.state;
         self.state = match state {
             TagState::Start => match self.extend(c, self.matched(known), |_| true, known) {
-                Some(tag) if self.partial.length == 0 && tag % 2 == 1 => TagState::Closed,
+                Some(tag) if self.partial.length == 0 && closing(tag) => TagState::Closed,
                 Some(tag) if self.partial.length == 0 => TagState::Inside(tag),
                 Some(_) => TagState::Start,
                 None if self.partial.length == 0 && c.is_whitespace() => TagState::Start,

@@ -1,7 +1,7 @@
 //! One thread's HTTP/2 connections, each shared by many requests.
 
 use std::future::poll_fn;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -36,16 +36,12 @@ struct NotifyingExecutor {
 
 impl<F: Future<Output = ()> + Send + 'static> hyper::rt::Executor<F> for NotifyingExecutor {
     fn execute(&self, task: F) {
-        let polled = self.polled.clone();
-        tokio::spawn(async move {
-            let mut task = pin!(task);
-            poll_fn(|cx| {
-                let outcome = task.as_mut().poll(cx);
-                polled.wake();
-                outcome
-            })
-            .await;
-        });
+        let (mut task, polled) = (Box::pin(task), self.polled.clone());
+        tokio::spawn(poll_fn(move |cx| {
+            let outcome = task.as_mut().poll(cx);
+            polled.wake();
+            outcome
+        }));
     }
 }
 
