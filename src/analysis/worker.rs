@@ -45,6 +45,7 @@ pub trait AnalysisOutput: Send + Sync {
 
 enum AnalysisMessage {
     Event(RequestEvent),
+    Finishing(Box<dyn FnOnce() -> FinishedRequest + Send>),
     /// Dropped once the records that came before it have gone to the output.
     Flush(SyncSender<()>),
 }
@@ -130,6 +131,12 @@ impl AnalysisHandle {
         self.send(RequestEvent::Finished(FinishedRequest { record, gaps }));
     }
 
+    /// Like `finished`, for a tracked request whose record is yet to be filled in. `finish` runs on
+    /// the analysis thread, in its turn among the events. It must be short, and must not panic.
+    pub fn finishing(&self, finish: impl FnOnce() -> FinishedRequest + Send + 'static) {
+        self.queue.push(AnalysisMessage::Finishing(Box::new(finish)), 0, usize::MAX).ok();
+    }
+
     /// Waits until the output has every record that was handed in so far, or for `timeout`.
     pub fn flush(&self, timeout: Duration) {
         let (done, wait) = sync_channel(0);
@@ -165,6 +172,9 @@ impl AnalysisWorker {
         for message in batch.drain(..) {
             match message {
                 AnalysisMessage::Event(event) => pipeline.handle(event),
+                AnalysisMessage::Finishing(finish) => {
+                    pipeline.handle(RequestEvent::Finished(finish()))
+                }
                 AnalysisMessage::Flush(done) => flushes.push((pipeline.finished_count(), done)),
             }
         }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use http::{request, response};
 
 use super::offload::Offloadable;
-use super::{EndReason, MeasureContext, Meter, ObserverFactory};
-use crate::analysis::TrackedRequest;
+use super::{EndReason, FinishOutput, MeasureContext, Meter, ObserverFactory};
+use crate::analysis::{FinishedRequest, TrackedRequest};
 use crate::export::GapBatch;
 use crate::live::LiveHandle;
 use crate::measure::{Progress, StreamSignal};
@@ -75,9 +75,28 @@ impl InferenceObserver {
 
     pub fn conclude(mut self: Box<Self>, at: Instant, ending: EndReason) {
         self.start_analysis();
+        self.live.close();
+        let factory = self.factory.clone();
+        let is_short = self.meter.as_ref().is_some_and(Meter::holds_short_reply);
+        if is_short && self.record.context.tracked && factory.shared.tokenizer.is_none() {
+            // The client does not wait for the parsing, and it costs less in a batch.
+            factory.shared.analysis.finishing(move || {
+                let (record, output) = self.finish(at, ending);
+                FinishedRequest { record, gaps: output.map(|it| it.gaps).unwrap_or_default() }
+            });
+        } else {
+            let (record, output) = self.finish(at, ending);
+            factory.deliver(record, output);
+        }
+    }
+
+    fn finish(
+        self: Box<Self>,
+        at: Instant,
+        ending: EndReason,
+    ) -> (Box<Record>, Option<FinishOutput>) {
         let at = self.since_start(at);
-        let Self { meter, live, factory, mut record, .. } = *self;
-        drop(live);
+        let Self { meter, mut record, .. } = *self;
         if ending == EndReason::UpstreamBroke && record.error.is_none() {
             let kind = Some(FailureKind::Truncated.error_type().to_owned());
             record.error = Some(ErrorInfo { kind, code: Some("websocket_closed".into()) });
@@ -86,7 +105,7 @@ impl InferenceObserver {
         if output.is_none() {
             finish_unmeasured(&mut record, at, ending);
         }
-        factory.deliver(record, output);
+        (record, output)
     }
 
     #[inline]

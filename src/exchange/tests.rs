@@ -148,6 +148,21 @@ fn after_a_panic_in_the_meter_the_exchange_goes_on_and_its_record_says_so() {
 }
 
 #[test]
+fn a_short_reply_closes_its_request_at_once_and_is_recorded_in_full() {
+    let fixture = ObserverFixture::new(Settings::default());
+    let mut observer = fixture.request(&[], br#"{"model":"m"}"#);
+    let reply = br#"{"choices":[{"message":{"content":"a"}}],"usage":{"completion_tokens":3}}"#;
+    observer.response_head(fixture.start, &http::Response::new(()).into_parts().0);
+    observer.response_data(fixture.at(5), reply);
+    observer.end(fixture.at(7), ExchangeEnd::Clean);
+    assert_eq!(fixture.context.live.snapshot(fixture.start), []);
+
+    let record = fixture.record();
+    assert_eq!((record.outcome, record.output_tokens), (Outcome::Completed, Some(3)));
+    assert_eq!((record.duration_ms, record.model()), (Micros::from_millis(7), Some("m")));
+}
+
+#[test]
 fn only_the_worker_decompresses_a_request_and_it_stops_at_a_budget() {
     for (prompt_bytes, model, expected_notes) in
         [(1 << 20, Some("m"), &[][..]), (16 << 20, None, &[Note::OversizedEvent])]

@@ -82,7 +82,8 @@ impl LiveRequests {
             let mut open = table.lock();
             (open.insert(entry.clone()), open.len())
         };
-        LiveHandle { table, key, entry, in_flight: u32::try_from(in_flight).unwrap_or(u32::MAX) }
+        let in_flight = u32::try_from(in_flight).unwrap_or(u32::MAX);
+        LiveHandle { table: Some(table), key, entry, in_flight }
     }
 
     pub fn snapshot(&self, now: Instant) -> Vec<OpenRequest> {
@@ -99,7 +100,8 @@ impl LiveRequests {
 
 /// A request's place in the list.
 pub struct LiveHandle {
-    table: Arc<RequestTable>,
+    /// `None` once it is closed.
+    table: Option<Arc<RequestTable>>,
     key: usize,
     entry: Arc<Entry>,
     /// This request and the others that its upstream had open at its start.
@@ -131,11 +133,18 @@ impl LiveHandle {
     pub fn set_reading(&self, reading: bool) {
         self.entry.reading.store(reading, Relaxed);
     }
+
+    /// Takes the request off the list, as dropping does.
+    pub fn close(&mut self) {
+        if let Some(table) = self.table.take() {
+            table.lock().try_remove(self.key);
+        }
+    }
 }
 
 impl Drop for LiveHandle {
     fn drop(&mut self) {
-        self.table.lock().try_remove(self.key);
+        self.close();
     }
 }
 

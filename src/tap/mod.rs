@@ -28,7 +28,6 @@ pub use json::Json;
 pub use memory::{BoundedBuf, MemoryBudget, MemoryReservation};
 pub use multipart::FormScanner;
 pub use reduce::{ProseListener, Reduced, Reducer, Shape};
-pub use skip::Skipper;
 pub use template::{RunningCount, Template, TemplateMatch};
 pub use text::{Text, TextAssembler};
 pub use validate::JsonValidator;

@@ -8,7 +8,7 @@ use super::first_value::{FirstValue, StreamFound};
 use super::reader::Reader;
 use crate::dialect::{RawBody, Request};
 use crate::record::{Micros, Note};
-use crate::tap::{DecodeError, Decoder, Framer, Framing, MemoryReservation, Skipper};
+use crate::tap::{DecodeError, Decoder, Framer, Framing, MemoryReservation};
 
 /// Inflating and parsing this much takes under a millisecond.
 pub(in crate::exchange) const MAX_INFLATED_PER_READ: usize = 128 << 10;
@@ -98,6 +98,10 @@ impl Body {
             Some(_) => self.inflate(at, Some(bytes), reader, config, memory),
             None => self.content.feed(at, bytes, reader, config, memory),
         }
+    }
+
+    pub fn is_short(&self) -> bool {
+        matches!(self.content.kind, BodyKind::Short(..))
     }
 
     #[inline]
@@ -263,14 +267,14 @@ impl Content {
     }
 }
 
-/// Whether a first read is one object, where no stream is expected.
+/// Whether a first read looks like one object, where no stream is expected.
 fn is_short_reply(read: &[u8], reader: &Reader) -> bool {
+    let is_one_line = |line: &[u8]| memchr::memchr(b'\n', line).is_none();
     reader.dialect.reads_unreduced
         && !reader.asked_for_stream
         && !reader.is_error_response()
         && read.len() <= MAX_SHORT_REPLY
-        && read.starts_with(b"{")
-        && Skipper::default().feed(read) == Some(read.trim_ascii_end().len())
+        && matches!(read.trim_ascii_end(), [b'{', members @ .., b'}'] if is_one_line(members))
 }
 
 /// Drops whitespace and the bytes of a byte order mark, however the reads cut it.
