@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use http::{request, response};
 
 use super::failure::Failure;
@@ -99,29 +100,50 @@ pub struct ObserverHandle {
 
 /// The request body's handle to the observer. It does nothing once the exchange has ended.
 #[derive(Clone)]
-pub struct SharedObserver(Arc<Mutex<Option<Box<dyn Observer>>>>);
+pub struct SharedObserver(Arc<Mutex<ObserverSlot>>);
+
+struct ObserverSlot {
+    observer: Option<Box<dyn Observer>>,
+    /// The request's last bytes and when they were sent, until the observer has seen them.
+    unseen: Option<(Bytes, Instant)>,
+}
 
 impl SharedObserver {
     pub fn notify(&self, call: impl FnOnce(&mut dyn Observer)) {
-        if let Some(observer) = self.lock().as_deref_mut() {
+        if let Some(observer) = self.lock().observer.as_deref_mut() {
             call(observer);
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Option<Box<dyn Observer>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Reports a request's last bytes and its end, from a task of their own or else before the next
+    /// call. They are sent first that way, and the requests of one poll are scanned in a row.
+    pub fn notify_last_data(&self, data: Bytes, sent: Instant) {
+        self.lock().unseen = Some((data, sent));
+        let shared = self.clone();
+        tokio::spawn(async move { drop(shared.lock()) });
+    }
+
+    /// Brings the observer up to date.
+    fn lock(&self) -> MutexGuard<'_, ObserverSlot> {
+        let mut slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(((data, sent), observer)) = slot.unseen.take().zip(slot.observer.as_mut()) {
+            observer.request_data(&data);
+            observer.request_end(Some(sent));
+        }
+        slot
     }
 }
 
 impl ObserverHandle {
     pub fn new(observer: Box<dyn Observer>) -> (Self, SharedObserver) {
-        let shared = SharedObserver(Arc::new(Mutex::new(Some(observer))));
+        let slot = ObserverSlot { observer: Some(observer), unseen: None };
+        let shared = SharedObserver(Arc::new(Mutex::new(slot)));
         (Self { own: None, shared: Some(shared.clone()) }, shared)
     }
 
     pub fn take_ownership(&mut self) {
         if let Some(shared) = self.shared.take() {
-            self.own = shared.lock().take();
+            self.own = shared.lock().observer.take();
         }
     }
 
@@ -142,5 +164,53 @@ impl ObserverHandle {
     pub fn end(&mut self, at: Instant, end: ExchangeEnd) -> bool {
         self.take_ownership();
         self.own.take().map(|observer| observer.end(at, end)).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::{Receiver, Sender, channel};
+
+    use super::*;
+
+    struct CallLog(Sender<&'static str>);
+
+    impl Observer for CallLog {
+        fn request_data(&mut self, _: &[u8]) {
+            self.0.send("data").unwrap();
+        }
+
+        fn request_end(&mut self, _: Option<Instant>) {
+            self.0.send("request end").unwrap();
+        }
+
+        fn response_head(&mut self, _: Instant, _: &response::Parts) {}
+
+        fn end(self: Box<Self>, _: Instant, _: ExchangeEnd) {
+            self.0.send("end").unwrap();
+        }
+    }
+
+    fn after_last_data() -> (ObserverHandle, Receiver<&'static str>) {
+        let (log, calls) = channel();
+        let (handle, shared) = ObserverHandle::new(Box::new(CallLog(log)));
+        shared.notify_last_data(Bytes::from_static(b"{}"), Instant::now());
+        assert_eq!(calls.try_iter().count(), 0);
+        (handle, calls)
+    }
+
+    #[tokio::test]
+    async fn a_requests_last_data_is_seen_while_it_waits_for_its_response() {
+        let (_handle, calls) = after_last_data();
+        tokio::task::yield_now().await;
+        assert_eq!(Vec::from_iter(calls.try_iter()), ["data", "request end"]);
+    }
+
+    #[tokio::test]
+    async fn a_requests_last_data_is_seen_once_and_before_a_call_that_comes_sooner() {
+        let (mut handle, calls) = after_last_data();
+        handle.end(Instant::now(), ExchangeEnd::Clean);
+        tokio::task::yield_now().await;
+        assert_eq!(Vec::from_iter(calls.try_iter()), ["data", "request end", "end"]);
     }
 }

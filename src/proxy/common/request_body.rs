@@ -200,14 +200,18 @@ impl RequestBody {
         self.state.waiting_for_client.store(false, Relaxed);
     }
 
-    fn finish(&mut self, at: Instant) {
-        self.body = None;
-        self.report_end(at);
-    }
-
-    fn report_end(&self, at: Instant) {
-        if !self.state.complete.swap(true, Relaxed) {
-            self.observer.notify(|observer| observer.request_end(self.forwarding.then_some(at)));
+    fn report(&self, data: Option<&Bytes>, is_last: bool, at: Instant) {
+        let completes = is_last && !self.state.complete.swap(true, Relaxed);
+        match data {
+            Some(data) if completes && self.forwarding => {
+                self.observer.notify_last_data(data.clone(), at);
+            }
+            _ => self.observer.notify(|observer| {
+                data.inspect(|data| observer.request_data(data));
+                if completes {
+                    observer.request_end(self.forwarding.then_some(at));
+                }
+            }),
         }
     }
 }
@@ -230,20 +234,18 @@ impl Body for RequestBody {
         self.stop_waiting(now);
         match &polled {
             Some(Ok(frame)) => {
-                if let Some(data) = frame.data_ref() {
-                    self.observer.notify(|observer| observer.request_data(data));
-                }
-                if ended || frame.is_trailers() {
-                    self.finish(now);
-                } else if length_reached {
-                    self.report_end(now);
-                }
+                let ended = ended || frame.is_trailers();
+                self.body.take_if(|_| ended);
+                self.report(frame.data_ref(), ended || length_reached, now);
             }
             Some(Err(error)) => {
                 self.body = None;
                 let _ = self.state.fault.set(classify_error(error));
             }
-            None => self.finish(now),
+            None => {
+                self.body = None;
+                self.report(None, true, now);
+            }
         }
         Poll::Ready(polled).map_err(Into::into)
     }
