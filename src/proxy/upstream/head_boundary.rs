@@ -16,7 +16,8 @@ const REACHED: u8 = 1;
 const RELEASED: u8 = 2;
 const SKIPPING_REQUEST: u8 = 3;
 
-/// Reads stop at the first empty line. After `release`, the connection must be polled again.
+/// Reads stop at the first empty line, unless no chunks can follow it. After `release`, the
+/// connection must be polled again.
 #[derive(Clone, Default)]
 pub struct HeadBoundary(Arc<AtomicU8>);
 
@@ -53,6 +54,8 @@ pub struct HeadLimitedStream {
 struct HeadScanner {
     /// The end of the head so far.
     last_two: [u8; 2],
+    /// Whether a line so far begins like `Transfer-Encoding`, or was cut before that could be told.
+    may_be_chunked: bool,
 }
 
 impl HeadScanner {
@@ -64,12 +67,14 @@ impl HeadScanner {
             [second] => [earlier[1], second],
             [] => earlier,
         };
-        let ends_head = |&at: &usize| matches!(two_before(at), [_, b'\n'] | [b'\n', b'\r']);
-        let last = memchr::memchr_iter(b'\n', bytes).find(ends_head);
-        if last.is_none() {
-            self.last_two = two_before(bytes.len());
+        for at in memchr::memchr_iter(b'\n', bytes) {
+            if matches!(two_before(at), [_, b'\n'] | [b'\n', b'\r']) {
+                return Some(at + 1);
+            }
+            self.may_be_chunked |= matches!(bytes.get(at + 1), None | Some(b't' | b'T'));
         }
-        last.map(|last| last + 1)
+        self.last_two = two_before(bytes.len());
+        None
     }
 }
 
@@ -87,6 +92,10 @@ impl AsyncRead for HeadLimitedStream {
         if state == SCANNING
             && let Some(length) = self.scanner.head_end(&to.filled()[start..])
         {
+            if !std::mem::take(&mut self.scanner.may_be_chunked) {
+                self.boundary.release();
+                return Poll::Ready(Ok(()));
+            }
             self.stream.unread(&to.filled()[start + length..]);
             to.set_filled(start + length);
             self.boundary.0.store(REACHED, Relaxed);
@@ -144,5 +153,18 @@ mod tests {
                 assert_eq!(end, Some(head.len()), "{head:?} in reads of {size}");
             }
         }
+    }
+
+    #[test]
+    fn a_transfer_encoding_is_seen_however_the_head_is_cut() {
+        let may_be_chunked = |line: &str, size| {
+            let (head, mut scanner) = (format!("H\r\n{line}\r\n\r\nt"), HeadScanner::default());
+            head.as_bytes().chunks(size).find_map(|read| scanner.head_end(read)).unwrap();
+            scanner.may_be_chunked
+        };
+        for line in ["Transfer-Encoding: chunked", "a: b\ntransfer-encoding: chunked"] {
+            assert!((1..50).all(|size| may_be_chunked(line, size)), "{line}");
+        }
+        assert!(!may_be_chunked("Content-Length: 1", 50));
     }
 }
