@@ -112,6 +112,11 @@ impl TimestampedSocket {
         matches!(self.peek_one(), Err(error) if error.kind() == ErrorKind::WouldBlock)
     }
 
+    /// Asks the kernel whether the peer has sent anything that was not read.
+    pub fn has_unread(&self) -> bool {
+        matches!(self.peek_one(), Ok(1..))
+    }
+
     /// Waits until the peer closes or sends something.
     pub async fn readable(&self) {
         let _ = self.tcp.async_io(Interest::READABLE, || self.peek_one()).await;

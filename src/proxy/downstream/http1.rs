@@ -100,6 +100,8 @@ async fn serve_with_hyper(
     });
     let head_size = client.proxy.limits.head_size;
     let mut connection = http1::Builder::new()
+        // hyper would look for a close with a read, and take a new buffer for it.
+        .half_close(stream.close_is_visible_on_socket())
         .preserve_header_case(true)
         .auto_date_header(false)
         .header_read_timeout(None)
@@ -108,7 +110,7 @@ async fn serve_with_hyper(
         .max_buf_size(head_size)
         .serve_connection(TokioIo::new(stream), service)
         .with_upgrades();
-    // hyper sees a client leave only while it reads, which it does not behind unread bytes.
+    // hyper sees a client leave only while it reads, which it may not do during a request.
     let mut left = pin!(client.socket.closed_by_peer());
     let takeover = poll_fn(|cx| {
         poll_epoch::advance();

@@ -318,6 +318,27 @@ fn pipelined_requests_are_answered_in_order() {
     }
 }
 
+/// Closing a socket with bytes unread resets it, which destroys what it has not yet sent.
+#[test]
+fn bytes_behind_the_last_request_do_not_cost_a_slow_reader_its_response() {
+    let body = " ".repeat(256 << 10);
+    for framed in [
+        format!("Content-Length: {}\r\n\r\n{body}", body.len()),
+        format!("Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{body}\r\n0\r\n\r\n", body.len()),
+    ] {
+        let server = RawServer::new();
+        let proxy = Streamtap::in_front_of(server.addr);
+        let mut client = proxy.connect();
+        client.send("POST /v1/completions HTTP/1.1\r\nHost: h\r\nConnection: close\r\n\r\n");
+        let mut upstream = server.accept();
+        upstream.head();
+        client.send("\r\n");
+        upstream.send(format!("HTTP/1.1 200 OK\r\n{framed}"));
+        proxy.record();
+        assert!(client.response().text() == body);
+    }
+}
+
 #[test]
 fn a_refusal_that_comes_before_the_upload_ends_reaches_a_client_that_sends_everything_first() {
     let server = RawServer::new();
