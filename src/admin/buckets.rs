@@ -29,6 +29,12 @@ pub fn was_left_waiting(record: &Record) -> bool {
     !turned_away && abandoned_wait(record).is_some()
 }
 
+/// Copies a record that is to stay to this thread's heap. Each original would keep a page of a
+/// forwarding thread's heap resident, and with it much of the memory of the last peak.
+pub fn relocate(record: &mut Arc<Record>) {
+    *record = Arc::new(Record::clone(record));
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ModelKey {
     pub proxy_index: usize,
@@ -156,7 +162,9 @@ impl BucketRing {
         }
         let mut closed =
             std::mem::replace(&mut self.open, Arc::new(TimeBucket::starting_at(start)));
-        let bytes = Arc::make_mut(&mut closed).by_model.values_mut().map(SeriesStats::shrink).sum();
+        let TimeBucket { by_model, slowest, .. } = Arc::make_mut(&mut closed);
+        slowest.iter_mut().flatten().for_each(relocate);
+        let bytes = by_model.values_mut().map(SeriesStats::shrink).sum();
         self.closed.push_back((closed.clone(), bytes));
 
         let mut held: usize = self.closed.iter().map(|(_, bytes)| bytes).sum();

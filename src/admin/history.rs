@@ -67,10 +67,7 @@ impl History {
         state
     }
 
-    pub(super) fn add(&self, now: Instant, record: &Record, gaps: &[u32]) {
-        // A copy, on this thread's heap. Originals that stayed for an hour would each keep a page
-        // of a forwarding thread's heap resident, and with it much of the memory of the last peak.
-        let record = Arc::new(record.clone());
+    pub(super) fn add(&self, now: Instant, record: Arc<Record>, gaps: &[u32]) {
         let mut state = self.at(now);
         let model = state.model_key(record.context.proxy_index, record.model(), served(&record));
         let bucket = state.bucket();
@@ -116,6 +113,7 @@ impl HistoryState {
         if let Some(closed) = self.seconds.advance(second) {
             Arc::make_mut(&mut self.minutes.open).merge(&closed);
             self.minutes.advance(second);
+            self.records.relocate_since(closed.start);
         }
         if second >= self.next_sweep {
             self.models.forget_idle();
@@ -179,7 +177,7 @@ impl Sink for PageSink {
     }
 
     fn record(&mut self, record: &Arc<Record>, gaps: &[u32]) {
-        self.0.add(Instant::now(), record, gaps);
+        self.0.add(Instant::now(), record.clone(), gaps);
     }
 
     fn gaps(&mut self, batch: &GapBatch) {

@@ -133,7 +133,7 @@ impl FinishedList {
             records.retain(|record| query.lists(record));
         }
         let mut seen = HashSet::new();
-        records.retain(|record| seen.insert(Arc::as_ptr(record)));
+        records.retain(|record| seen.insert(record.span_id));
         if let Some(figure) = query.sort {
             records.sort_by_key(|record| Reverse(slowness(figure, record)));
         }

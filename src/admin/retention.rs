@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::buckets::ModelKey;
+use super::buckets::{ModelKey, relocate};
 use crate::record::{Finish, Note, Outcome, Record};
 use crate::stats::FindingKind;
 
@@ -88,6 +88,14 @@ impl RecordStore {
             self.queues.remove(&class);
         } else if queue.capacity() > 4 * queue.len() {
             queue.shrink_to_fit();
+        }
+    }
+
+    /// Relocates the records that ended in or after `second`.
+    pub fn relocate_since(&mut self, second: u64) {
+        for queue in self.queues.values_mut() {
+            let recent = queue.iter_mut().rev().take_while(|retained| retained.ended >= second);
+            recent.for_each(|retained| relocate(&mut retained.record));
         }
     }
 

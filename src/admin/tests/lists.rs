@@ -22,15 +22,15 @@ fn rare_requests_outlast_any_amount_of_common_ones() {
         record.notes.insert(note);
         record
     };
-    admin.history.add(now, &record("quiet", Some(1)), &[]);
+    add(&admin, now, &record("quiet", Some(1)), &[]);
     for _ in 0..19 {
-        admin.history.add(now, &ended("busy", Outcome::Truncated), &[]);
+        add(&admin, now, &ended("busy", Outcome::Truncated), &[]);
     }
-    admin.history.add(now, &noted("busy", Note::Repetition), &[]);
+    add(&admin, now, &noted("busy", Note::Repetition), &[]);
     for _ in 0..2 * MAX_RECORDS {
-        admin.history.add(now, &record("busy", Some(1)), &[]);
-        admin.history.add(now, &noted("busy", Note::Coalesced), &[]);
-        admin.history.add(now, &ended("busy", Outcome::Cancelled), &[]);
+        add(&admin, now, &record("busy", Some(1)), &[]);
+        add(&admin, now, &noted("busy", Note::Coalesced), &[]);
+        add(&admin, now, &ended("busy", Outcome::Cancelled), &[]);
     }
     let matching = |query| view(&admin, 2, query)["recent"]["matching"].as_u64().unwrap();
     assert_eq!(matching(""), MAX_RECORDS as u64);
@@ -46,7 +46,7 @@ fn endless_kinds_of_failure_stay_within_the_bound() {
     let admin = admin();
     for n in 0..MAX_RECORDS + 100 {
         let failed = Record { status: Some(n as u16), ..record("a", None) };
-        admin.history.add(at(&admin, 1), &failed, &[]);
+        add(&admin, at(&admin, 1), &failed, &[]);
     }
     let recent = &view(&admin, 2, "limit=99999")["recent"];
     assert_eq!(recent["matching"], MAX_RECORDS);
@@ -54,10 +54,18 @@ fn endless_kinds_of_failure_stay_within_the_bound() {
 }
 
 #[test]
+fn a_record_that_stays_is_copied_and_still_listed_once() {
+    let (admin, original) = (admin(), Arc::new(record("a", Some(1))));
+    admin.history.add(at(&admin, 1), original.clone(), &[]);
+    assert_eq!(listed_models(&view(&admin, 6, "sort=ttft")), ["a"]);
+    assert_eq!(Arc::strong_count(&original), 1);
+}
+
+#[test]
 fn lists_keep_to_the_period() {
     let admin = admin();
-    admin.history.add(at(&admin, 6), &record("old", Some(6000)), &[]);
-    admin.history.add(at(&admin, 360), &record("new", Some(1)), &[]);
+    add(&admin, at(&admin, 6), &record("old", Some(6000)), &[]);
+    add(&admin, at(&admin, 360), &record("new", Some(1)), &[]);
     for query in ["", "sort=duration", "window=60&sort=ttft"] {
         assert_eq!(listed_models(&view(&admin, 366, query)), ["new"], "{query}");
     }
@@ -79,8 +87,8 @@ fn each_filter_selects_its_requests() {
     wanted.response_id = Some("chatcmpl-XyZ".into());
     wanted.labels.insert("team".into(), "a=b c".into());
     wanted.notes.insert(Note::NoAnswer);
-    admin.history.add(at(&admin, 1), &wanted, &[]);
-    admin.history.add(at(&admin, 1), &record("other", None), &[]);
+    add(&admin, at(&admin, 1), &wanted, &[]);
+    add(&admin, at(&admin, 1), &record("other", None), &[]);
 
     for query in [
         "outcome=completed",
@@ -118,8 +126,8 @@ fn a_wait_that_was_cut_short_is_a_lower_bound() {
     hung.notes.insert(Note::Stalled);
     let error = ErrorInfo { kind: None, code: Some("connection_refused".into()) };
     let refused = Record { error: Some(error), ..ended("refused", Outcome::Unreachable) };
-    for record in [&refused, &refused, &waited, &hung] {
-        admin.history.add(at(&admin, 1), record, &[]);
+    for record in [refused.clone(), refused, waited, hung] {
+        add(&admin, at(&admin, 1), &Record { span_id: SpanId::random(), ..record }, &[]);
     }
 
     let seen = view(&admin, 2, "");
@@ -135,9 +143,9 @@ fn a_wait_that_was_cut_short_is_a_lower_bound() {
 #[test]
 fn findings_follow_the_model_and_period_and_open_their_requests() {
     let admin = admin();
-    admin.history.add(at(&admin, 1), &record("a", None), &[]);
-    admin.history.add(at(&admin, 7), &record("a", None), &[]);
-    admin.history.add(at(&admin, 7), &record("b", Some(100)), &[]);
+    add(&admin, at(&admin, 1), &record("a", None), &[]);
+    add(&admin, at(&admin, 7), &record("a", None), &[]);
+    add(&admin, at(&admin, 7), &record("b", Some(100)), &[]);
     let all = view(&admin, 10, "finding=errors");
     assert_eq!([&all["findings"][0]["requests"], &all["recent"]["matching"]], [2, 2]);
     for (second, query) in [(10, "model=b"), (200, "window=60")] {

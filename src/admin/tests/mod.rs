@@ -48,6 +48,10 @@ fn record(model: &str, ttft_ms: Option<u64>) -> Record {
     record
 }
 
+fn add(admin: &Admin, now: Instant, record: &Record, gaps: &[u32]) {
+    admin.history.add(now, record.clone().into(), gaps);
+}
+
 fn at(admin: &Admin, seconds: u64) -> Instant {
     admin.history.started + Duration::from_secs(seconds)
 }
@@ -63,9 +67,9 @@ fn figures_follow_the_filters() {
     let mut other = record("org/b c", Some(300));
     other.context.proxy_index = 1;
     (other.output_tokens, other.token_source) = (Some(40), Some(TokenSource::Events));
-    admin.history.add(at(&admin, 1), &record("a", Some(100)), &[10_000, 30_000]);
-    admin.history.add(at(&admin, 1), &record("a", None), &[]);
-    admin.history.add(at(&admin, 7), &other, &[]);
+    add(&admin, at(&admin, 1), &record("a", Some(100)), &[10_000, 30_000]);
+    add(&admin, at(&admin, 1), &record("a", None), &[]);
+    add(&admin, at(&admin, 7), &other, &[]);
 
     let all = view(&admin, 10, "");
     assert_eq!(all["total"]["ttft"], json!({"count": 2, "p50": 100.0, "p95": 300.0, "p99": 300.0}));
@@ -88,7 +92,7 @@ fn figures_follow_the_filters() {
 fn each_period_counts_its_requests_once() {
     let admin = admin();
     for second in 0..7200 {
-        admin.history.add(at(&admin, second), &record("a", Some(1)), &[]);
+        add(&admin, at(&admin, second), &record("a", Some(1)), &[]);
         if second % 997 == 0 && second < 3600 {
             assert_eq!(view(&admin, second, "window=3600")["total"]["requests"], second + 1);
         }
@@ -124,9 +128,9 @@ fn open_streams_show_before_they_end() {
 fn made_up_models_hide_neither_a_real_one_nor_the_slowest_request() {
     let admin = admin();
     let now = at(&admin, 1);
-    admin.history.add(now, &record("slow", Some(9000)), &[]);
-    (0..10_000).for_each(|n| admin.history.add(now, &record(&format!("no-{n}"), None), &[]));
-    admin.history.add(now, &record("real", Some(5)), &[]);
+    add(&admin, now, &record("slow", Some(9000)), &[]);
+    (0..10_000).for_each(|n| add(&admin, now, &record(&format!("no-{n}"), None), &[]));
+    add(&admin, now, &record("real", Some(5)), &[]);
 
     let seen = view(&admin, 2, "sort=duration");
     assert_eq!(seen["total"]["requests"], 10_002);
@@ -142,7 +146,7 @@ fn wide_traffic_shortens_the_history_instead_of_growing_it() {
     let gaps: Vec<u32> = (0..1000).map(|n| 1.01f64.powi(n + 500) as u32).collect();
     for second in (0..300).step_by(5) {
         for model in 0..16 {
-            admin.history.add(at(&admin, second), &record(&model.to_string(), Some(1)), &gaps);
+            add(&admin, at(&admin, second), &record(&model.to_string(), Some(1)), &gaps);
         }
     }
     let total = &view(&admin, 299, "")["total"];

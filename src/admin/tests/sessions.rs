@@ -42,7 +42,7 @@ fn the_cache_shares_and_causes_add_up_across_buckets() {
         (70, judged("a", PrefixVerdict::PromptChanged, Some(0), 300)),
         (70, judged("no count", PrefixVerdict::Unreported, None, 0)),
     ] {
-        admin.history.add(at(&admin, second), &record, &[]);
+        add(&admin, at(&admin, second), &record, &[]);
     }
     let shares = |query| {
         let total = &view(&admin, 71, query)["total"];
@@ -69,7 +69,7 @@ fn a_session_has_its_turns_in_order_whatever_the_filters() {
     let first = Record { session: None, ..turn("", 1) };
     let id = first.span_id.to_string();
     for record in [first, turn(&id, 3), turn("Other", 2), turn(&id, 2)] {
-        admin.history.add(at(&admin, 1), &record, &[]);
+        add(&admin, at(&admin, 1), &record, &[]);
     }
     let session = &view(&admin, 200, &format!("session={id}&model=b&window=60"))["session"];
     let turns =
@@ -82,7 +82,7 @@ fn a_session_has_its_turns_in_order_whatever_the_filters() {
 fn a_long_session_shows_its_latest_turns() {
     let admin = admin();
     let turns = MAX_SESSION_ROWS as u32 + 10;
-    (1..=turns).for_each(|number| admin.history.add(at(&admin, 1), &turn("s", number), &[]));
+    (1..=turns).for_each(|number| add(&admin, at(&admin, 1), &turn("s", number), &[]));
     let session = &view(&admin, 2, "session=s")["session"];
     assert_eq!(
         [&session["matching"], &session["rows"][0]["record"]["session"]["turn"]],
