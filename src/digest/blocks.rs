@@ -13,15 +13,11 @@ const SAMPLE_BYTES: usize = 256;
 const MIN_SAMPLED_BLOCK: usize = 512;
 const POSITION_BITS: u32 = MIN_SAMPLED_BLOCK as u32 - 1;
 
+#[derive(Default)]
 pub struct BlockSplitter {
-    buffer: [u8; BLOCK_BYTES],
+    /// Its first `len` bytes are the start of a block.
+    buffer: Vec<u8>,
     len: usize,
-}
-
-impl Default for BlockSplitter {
-    fn default() -> Self {
-        Self { buffer: [0; _], len: 0 }
-    }
 }
 
 impl BlockSplitter {
@@ -31,12 +27,20 @@ impl BlockSplitter {
             if self.len == 0 {
                 on_block(rest_of_block);
             } else {
-                self.buffer[std::mem::take(&mut self.len)..].copy_from_slice(rest_of_block);
+                self.append(rest_of_block);
+                self.len = 0;
                 on_block(&self.buffer);
             }
             bytes = later;
         }
-        self.buffer[self.len..][..bytes.len()].copy_from_slice(bytes);
+        self.append(bytes);
+    }
+
+    #[inline]
+    fn append(&mut self, bytes: &[u8]) {
+        self.buffer.truncate(self.len);
+        self.buffer.reserve_exact(BLOCK_BYTES - self.len);
+        self.buffer.extend_from_slice(bytes);
         self.len += bytes.len();
     }
 

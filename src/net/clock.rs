@@ -14,15 +14,16 @@ const MIN_CLOCK_STEP: Duration = Duration::from_micros(20);
 pub fn arrival(timestamp: Option<SystemTime>) -> Instant {
     thread_local!(static CONVERTER: Cell<Option<ClockConverter>> = const { Cell::new(None) });
     let Some(timestamp) = timestamp else { return Instant::now() };
-    let mut now = ClockReading::take();
-    let mut converter = CONVERTER.get().unwrap_or(ClockConverter { anchor: now, stepped: false });
-    if !converter.anchor.agrees_with(now) {
-        // Being descheduled between the two clocks looks like a step, but not twice in a row.
-        now = ClockReading::take();
+    let now = ClockReading::take();
+    if let Some(converter) = CONVERTER.get().filter(|it| it.anchor.agrees_with(now)) {
+        return converter.convert(timestamp, now);
     }
-    let arrival = converter.convert(timestamp, now);
+    // Being descheduled between the two clocks looks like a step, but not twice in a row.
+    let now = ClockReading::take();
+    let mut converter = CONVERTER.get().unwrap_or(ClockConverter { anchor: now, stepped: false });
+    converter.follow_step(now);
     CONVERTER.set(Some(converter));
-    arrival
+    converter.convert(timestamp, now)
 }
 
 /// Both clocks at one moment.
@@ -51,10 +52,13 @@ struct ClockConverter {
 }
 
 impl ClockConverter {
-    fn convert(&mut self, timestamp: SystemTime, now: ClockReading) -> Instant {
+    fn follow_step(&mut self, now: ClockReading) {
         if !self.anchor.agrees_with(now) {
             *self = Self { anchor: now, stepped: true };
         }
+    }
+
+    fn convert(self, timestamp: SystemTime, now: ClockReading) -> Instant {
         // A timestamp from before a step, or from the future, is on a clock that is gone.
         let current = !self.stepped || timestamp >= self.anchor.wall;
         let age = now.wall.duration_since(timestamp).ok().filter(|_| current);
@@ -117,6 +121,7 @@ mod tests {
         fn read(&mut self, timestamp: i64, now: i64, step: i64) -> u128 {
             let monotonic = self.zero.monotonic + Duration::from_millis(now.unsigned_abs());
             let now = ClockReading { wall: self.wall(now + step), monotonic };
+            self.converter.follow_step(now);
             (self.converter.convert(self.wall(timestamp), now) - self.zero.monotonic).as_millis()
         }
     }

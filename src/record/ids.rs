@@ -22,9 +22,12 @@ macro_rules! hex_id {
                 $int::from_str_radix(hex, 16).ok().filter(|_| digits_only).map(Self)
             }
 
+            pub(super) fn hex_digits(self) -> [[u8; 2]; $digits / 2] {
+                self.0.to_be_bytes().map(|byte| [byte >> 4, byte & 15].map(hex_digit))
+            }
+
             fn with_hex<T>(self, call: impl FnOnce(&str) -> T) -> T {
-                let digits = self.0.to_be_bytes().map(|byte| [byte >> 4, byte & 15].map(hex_digit));
-                call(str::from_utf8(digits.as_flattened()).unwrap_or_default())
+                call(str::from_utf8(self.hex_digits().as_flattened()).unwrap_or_default())
             }
         }
 

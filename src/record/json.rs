@@ -3,10 +3,11 @@
 //! Most of a record's bytes are its keys, which serde_json searches for characters to escape.
 
 use jiff::Timestamp;
-use serde_json::{Result, Serializer, to_writer};
+use jiff::fmt::temporal::DateTimePrinter;
+use serde::ser::Error;
+use serde_json::{Result, to_writer};
 
-use super::time::microsecond_timestamp;
-use super::{Prefix, Record, ServerTimings};
+use super::{Prefix, Record, ServerTimings, SpanId, TraceId};
 
 /// Defines a function that writes a struct. A field may name the function for its value. The
 /// pattern has no `..`, so a new field cannot be forgotten.
@@ -29,7 +30,7 @@ macro_rules! struct_writer {
 
 struct_writer! {
     write_record, Record without context,
-    v, start: write_start, trace_id, span_id, instance, pid, proxy, upstream, replica, transport,
+    v, start: write_start, trace_id: write_trace_id, span_id: write_span_id, instance, pid, proxy, upstream, replica, transport,
     client, retry_count, api, path, status, streamed, request_id, request_bytes, request_stream,
     request_model, response_model, response_id, outcome, ended_in, finish_reasons, finish, error,
     connect_ms, upload_ms, headers_ms, first_chunk_ms, ttft_ms, first_answer_ms, last_output_ms,
@@ -48,7 +49,28 @@ struct_writer! {
 struct_writer! { write_server, ServerTimings, load_ms, queue_ms, prefill_ms, decode_ms, }
 
 fn write_start(json: &mut Vec<u8>, start: &Timestamp) -> Result<()> {
-    microsecond_timestamp::serialize(start, &mut Serializer::new(json))
+    json.push(b'"');
+    DateTimePrinter::new()
+        .precision(Some(6))
+        .print_timestamp(start, &mut *json)
+        .map_err(Error::custom)?;
+    json.push(b'"');
+    Ok(())
+}
+
+fn write_trace_id(json: &mut Vec<u8>, id: &TraceId) -> Result<()> {
+    write_unescaped(json, id.hex_digits().as_flattened())
+}
+
+fn write_span_id(json: &mut Vec<u8>, id: &SpanId) -> Result<()> {
+    write_unescaped(json, id.hex_digits().as_flattened())
+}
+
+fn write_unescaped(json: &mut Vec<u8>, text: &[u8]) -> Result<()> {
+    json.push(b'"');
+    json.extend_from_slice(text);
+    json.push(b'"');
+    Ok(())
 }
 
 fn write_optional_prefix(json: &mut Vec<u8>, prefix: &Option<Prefix>) -> Result<()> {

@@ -4,6 +4,7 @@
 //! into one series with no outcome or token type, and sums by those would be wrong. So past the cap
 //! here, only the values that clients chose become `_OTHER`.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ahash::AHashMap;
@@ -18,6 +19,9 @@ use crate::export::conventions::ErrorType;
 use crate::export::names::{MetricDefinition, MetricKind, attribute};
 use crate::record::{Finish, Note, Outcome, Record, TokenSource};
 use crate::stats::MissCause;
+
+/// One record adds to two series of the token metrics.
+const MAX_RECENT_SERIES: usize = 2;
 
 /// The series that a metric may have before values become `_OTHER`: 2,000 by default.
 pub fn series_limit(settings: &Settings) -> usize {
@@ -112,6 +116,8 @@ pub struct MetricFamily {
     lean: bool,
     limit: usize,
     by_key: AHashMap<(SeriesKey, ExtraAttributes), usize>,
+    /// Most records are like the one before, so its series are tried before the map.
+    recent: VecDeque<(SeriesKey, ExtraAttributes, usize)>,
     series: Vec<BoundSeries>,
 }
 
@@ -143,6 +149,7 @@ impl MetricFamily {
             lean,
             limit: series_limit(settings),
             by_key: AHashMap::new(),
+            recent: VecDeque::new(),
             series: Vec::new(),
         }
     }
@@ -157,6 +164,22 @@ impl MetricFamily {
         key: &SeriesKey,
         extra: ExtraAttributes,
     ) -> &BoundSeries {
+        let recent = self.recent.iter().find(|recent| recent.0 == *key && recent.1 == extra);
+        if let Some(&(.., index)) = recent {
+            return &self.series[index];
+        }
+        let index = self.find_or_bind(resolver, key, extra);
+        self.recent.truncate(MAX_RECENT_SERIES - 1);
+        self.recent.push_front((key.clone(), extra, index));
+        &self.series[index]
+    }
+
+    fn find_or_bind(
+        &mut self,
+        resolver: &SeriesKeyResolver,
+        key: &SeriesKey,
+        extra: ExtraAttributes,
+    ) -> usize {
         let extra = if self.lean { extra.lean() } else { extra };
         let mut key = (key.clone(), extra);
         if self.lean && !lean::keeps_labels(self.definition) {
@@ -172,7 +195,7 @@ impl MetricFamily {
             key.0.request_model.collapse();
             found = self.by_key.get(&key);
         }
-        let index = found.copied().unwrap_or_else(|| {
+        found.copied().unwrap_or_else(|| {
             let attributes = [resolver.attributes(&key.0), extra.attributes()].concat();
             self.series.push(match &self.instrument {
                 SyncInstrument::Counter(counter) => BoundSeries::Counter(counter.bind(&attributes)),
@@ -186,7 +209,6 @@ impl MetricFamily {
             });
             self.by_key.insert(key, self.series.len() - 1);
             self.series.len() - 1
-        });
-        &self.series[index]
+        })
     }
 }

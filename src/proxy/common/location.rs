@@ -7,10 +7,12 @@ use std::borrow::Cow;
 
 use http::header::LOCATION;
 use http::uri::Authority;
-use http::{HeaderMap, HeaderValue, request};
+use http::{HeaderMap, HeaderName, HeaderValue, request};
 
 use super::headers::requested_host;
 use crate::config::{self, UpstreamUrl};
+
+static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// How the client addressed the proxy.
 pub struct ClientOrigin {
@@ -27,7 +29,7 @@ impl ClientOrigin {
         // A clone would keep hyper's whole read buffer for as long as the request waits.
         let host = host.and_then(|host| HeaderValue::from_bytes(host.as_bytes()).ok());
         // A load balancer in front may have ended the client's TLS.
-        let forwarded = head.headers.get("x-forwarded-proto").map(HeaderValue::as_bytes);
+        let forwarded = head.headers.get(&X_FORWARDED_PROTO).map(HeaderValue::as_bytes);
         (!proxy.preserve_host || host.is_none()).then(|| Self {
             https: proxy.tls.is_some() || forwarded.is_some_and(|it| it.starts_with(b"https")),
             host,

@@ -69,7 +69,7 @@ impl Affected {
         let labels = record.labels.iter().map(|(key, value)| (&**key, &**value));
         let client = record.client.as_deref().map(|client| ("client", client));
         let text =
-            |key, value| format!("{} {}", clip(key, MAX_VALUE_BYTES), clip(value, MAX_VALUE_BYTES));
+            |key, value| [clip(key, MAX_VALUE_BYTES), clip(value, MAX_VALUE_BYTES)].join(" ");
         for (place, (key, value)) in ORIGIN_KEYS.into_iter().zip(origin_of(record)).enumerate() {
             value.into_iter().for_each(|value| self.count(&text(key, value), Some(place), 1));
         }
