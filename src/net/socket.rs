@@ -112,9 +112,9 @@ impl TimestampedSocket {
         matches!(self.peek_one(), Err(error) if error.kind() == ErrorKind::WouldBlock)
     }
 
-    /// Asks the kernel whether the peer has sent anything that was not read.
-    pub fn has_unread(&self) -> bool {
-        matches!(self.peek_one(), Ok(1..))
+    /// Whether a close that should be plain would be a reset, because bytes were left unread.
+    pub fn close_would_reset(&self) -> bool {
+        !self.reset_on_close.load(Relaxed) && matches!(self.peek_one(), Ok(1..))
     }
 
     /// Waits until the peer closes or sends something.

@@ -53,10 +53,10 @@ pub async fn serve(client: Arc<ClientConnection>, upstream: Arc<UpstreamClient>)
         }
         // The client may still be sending the request that hyper has rejected.
         CloseReason::Http(error) if error.is_parse() => Some(LINGER_TIMEOUT),
-        // The client has sent more behind its last request. If that is still open, it is a tunnel.
-        CloseReason::Finished if !client.is_busy() && client.socket.has_unread() => {
-            Some(LINGER_TIMEOUT)
-        }
+        // A tunnel goes on with the socket, and keeps its request open.
+        _ if client.is_busy() => None,
+        // The client has sent more behind its last request, and may not have read the response.
+        _ if requests > 0 && client.socket.close_would_reset() => Some(LINGER_TIMEOUT),
         _ => None,
     };
     if let Some(limit) = linger {

@@ -322,10 +322,11 @@ fn pipelined_requests_are_answered_in_order() {
 #[test]
 fn bytes_behind_the_last_request_do_not_cost_a_slow_reader_its_response() {
     let body = " ".repeat(256 << 10);
-    for framed in [
-        format!("Content-Length: {}\r\n\r\n{body}", body.len()),
-        format!("Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{body}\r\n0\r\n\r\n", body.len()),
-    ] {
+    let sized = format!("Content-Length: {}\r\n\r\n{body}end", body.len() + 3);
+    let chunked =
+        format!("Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{body}\r\n0\r\n\r\n", body.len());
+    let (sized_broken, chunked_broken) = (&sized[..sized.len() - 3], &chunked[..chunked.len() - 5]);
+    for framed in [&*sized, sized_broken, &chunked, chunked_broken] {
         let server = RawServer::new();
         let proxy = Streamtap::in_front_of(server.addr);
         let mut client = proxy.connect();
@@ -334,8 +335,12 @@ fn bytes_behind_the_last_request_do_not_cost_a_slow_reader_its_response() {
         upstream.head();
         client.send("\r\n");
         upstream.send(format!("HTTP/1.1 200 OK\r\n{framed}"));
+        drop(upstream);
         proxy.record();
-        assert!(client.response().text() == body);
+        client.head();
+        let (received, was_reset) = client.until_closed();
+        let spaces = received.iter().filter(|&&byte| byte == b' ').count();
+        assert_eq!((spaces, was_reset), (body.len(), false));
     }
 }
 
