@@ -79,7 +79,8 @@ impl InferenceObserver {
         let factory = self.factory.clone();
         let is_short = self.meter.as_ref().is_some_and(Meter::holds_short_reply);
         if is_short && self.record.context.tracked && factory.shared.tokenizer.is_none() {
-            // The client does not wait for the parsing, and it costs less in a batch.
+            // The client does not wait for the parsing, and it costs less in a batch. With no gaps
+            // and no tokenizer, `deliver` would have nothing to add.
             factory.shared.analysis.finishing(move || {
                 let (record, output) = self.finish(at, ending);
                 FinishedRequest { record, gaps: output.map(|it| it.gaps).unwrap_or_default() }

@@ -54,7 +54,7 @@ pub struct HeadLimitedStream {
 struct HeadScanner {
     /// The end of the head so far.
     last_two: [u8; 2],
-    /// Whether a line so far begins like `Transfer-Encoding`, or was cut before that could be told.
+    /// Whether a line so far may be `Transfer-Encoding`. Only its first letter is looked at.
     may_be_chunked: bool,
 }
 
