@@ -169,11 +169,11 @@ impl ObserverHandle {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc::{Receiver, Sender, channel};
+    use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
     use super::*;
 
-    struct CallLog(Sender<&'static str>);
+    struct CallLog(SyncSender<&'static str>);
 
     impl Observer for CallLog {
         fn request_data(&mut self, _: &[u8]) {
@@ -192,7 +192,7 @@ mod tests {
     }
 
     fn after_last_data() -> (ObserverHandle, Receiver<&'static str>) {
-        let (log, calls) = channel();
+        let (log, calls) = sync_channel(8);
         let (handle, shared) = ObserverHandle::new(Box::new(CallLog(log)));
         shared.notify_last_data(Bytes::from_static(b"{}"), Instant::now());
         assert_eq!(calls.try_iter().count(), 0);
