@@ -9,6 +9,7 @@ mod batch_queue;
 mod cli;
 mod config;
 mod demo;
+mod diagnosis;
 mod dialect;
 mod digest;
 mod exchange;

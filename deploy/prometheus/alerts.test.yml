@@ -233,3 +233,26 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, instance: a, streamtap_proxy: p }
             exp_annotations: { summary: An engine behind a has had work and shown no progress for 3m 0s. }
+
+  - name: a cause that takes much of the time, and not a small one or an agent's tools
+    interval: 1m
+    input_series:
+      - series: streamtap_request_time_seconds_total{streamtap_proxy="p", streamtap_part="queue"}
+        values: 0+60x15
+      - series: streamtap_request_time_seconds_total{streamtap_proxy="p", streamtap_part="decode"}
+        values: 0+40x15
+      - series: streamtap_lost_time_seconds_total{streamtap_proxy="p", streamtap_cause="queueing"}
+        values: 0+60x15
+      - series: streamtap_lost_time_seconds_total{streamtap_proxy="p", streamtap_cause="stalls"}
+        values: 0+5x15
+      - series: streamtap_lost_time_seconds_total{streamtap_proxy="p", streamtap_cause="between_turns"}
+        values: 0+300x15
+    alert_rule_test:
+      - alertname: StreamtapLostTime
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, streamtap_proxy: p, streamtap_cause: queueing }
+            exp_annotations:
+              summary: >-
+                Requests lose 60% of their time to queueing.
+                The live page says since when, and what to change.

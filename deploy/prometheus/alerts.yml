@@ -17,6 +17,22 @@ groups:
             The p95 time to first token of {{ $labels.gen_ai_request_model }}
             is {{ $value | humanizeDuration }}.
 
+      - alert: StreamtapLostTime
+        # An agent's time in its tools is not the server's, and a full batch is the price of its use.
+        expr: |
+          sum by (job, streamtap_proxy, streamtap_cause) (
+            rate(streamtap_lost_time_seconds_total{streamtap_cause!~"between_turns|busy_engine"}[5m])
+          )
+          / ignoring (streamtap_cause) group_left
+          sum by (job, streamtap_proxy) (rate(streamtap_request_time_seconds_total[5m])) > 0.25
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            Requests lose {{ $value | humanizePercentage }} of their time to {{ $labels.streamtap_cause }}.
+            The live page says since when, and what to change.
+
       - alert: StreamtapAbandonedWaits
         # Under overload TTFT can look fine, because those who give up are not in it.
         expr: |

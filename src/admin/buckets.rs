@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::cache::CacheStats;
 use crate::record::{Finish, Outcome, Record};
-use crate::stats::{Figure, Findings, Sketch, Totals, abandoned_wait, slowness};
+use crate::stats::{Figure, Sketch, Totals, abandoned_wait, slowness};
 
 /// What a ring's closed buckets may take. One busy model needs about 15 KiB a bucket; with many,
 /// the ring reaches less far back.
@@ -45,7 +45,6 @@ pub struct ModelKey {
 #[derive(Debug, Clone, Default)]
 pub struct SeriesStats {
     pub counts: Totals,
-    pub findings: Findings,
     pub cache: CacheStats,
     pub left_waiting: u64,
     pub broken: u64,
@@ -59,7 +58,6 @@ pub struct SeriesStats {
 impl SeriesStats {
     pub fn add(&mut self, record: &Record) {
         self.counts.add(record);
-        self.findings.add(record);
         self.cache.add(record);
         self.left_waiting += u64::from(was_left_waiting(record));
         self.broken += u64::from(record.is_broken());
@@ -79,7 +77,6 @@ impl SeriesStats {
 
     pub fn merge(&mut self, other: &Self) {
         self.counts.merge(&other.counts);
-        self.findings.merge(&other.findings);
         self.cache.merge(&other.cache);
         self.left_waiting += other.left_waiting;
         self.broken += other.broken;
@@ -92,7 +89,6 @@ impl SeriesStats {
     fn shrink(&mut self) -> usize {
         let sketches = self.times.iter_mut().chain([&mut self.gaps]);
         size_of::<(ModelKey, Self)>()
-            + self.findings.heap_bytes()
             + self.cache.heap_bytes()
             + sketches.map(Sketch::shrink).sum::<usize>()
     }

@@ -11,6 +11,7 @@ use super::Admin;
 use super::buckets::{SORTABLE, was_left_waiting};
 use super::history::{HistorySnapshot, Period};
 use super::query::{ViewQuery, labels, shown_phase};
+use crate::diagnosis::Diagnosis;
 use crate::live::OpenRequest;
 use crate::record::{Micros, Phase, Record};
 use crate::stats::{Figure, censored_latency, explain_prefix, is_exact, slowness, worst_stall};
@@ -116,6 +117,7 @@ impl FinishedList {
         history: &HistorySnapshot,
         period: &Period,
         in_period: &[&Arc<Record>],
+        diagnosis: &Diagnosis,
     ) -> Self {
         let mut records: Vec<&Arc<Record>>;
         if query.id.is_some() {
@@ -130,7 +132,10 @@ impl FinishedList {
                     query.selects(admin, record.context.proxy_index, record.model())
                 }));
             }
-            records.retain(|record| query.lists(record));
+            let kinds = diagnosis.kinds_by_request();
+            records.retain(|record| {
+                query.lists(record, kinds.get(&record.span_id).copied().unwrap_or(0))
+            });
         }
         let mut seen = HashSet::new();
         records.retain(|record| seen.insert(record.span_id));

@@ -5,9 +5,10 @@ use percent_encoding::percent_decode_str;
 use super::Admin;
 use super::buckets::{SORTABLE, was_left_waiting};
 use super::retention::MAX_RECORDS;
+use crate::diagnosis::FindingKind;
 use crate::live::OpenRequest;
 use crate::record::Record;
-use crate::stats::{Figure, FindingKind};
+use crate::stats::Figure;
 
 /// The rows of a list, unless the viewer asks for more.
 const DEFAULT_LIST_ROWS: usize = 50;
@@ -78,8 +79,8 @@ impl ViewQuery {
             && self.proxy.as_deref().is_none_or(|wanted| proxy == Some(wanted))
     }
 
-    /// The filters of the list of finished requests.
-    pub fn lists(&self, record: &Record) -> bool {
+    /// The filters of the list of finished requests. `findings` has the kinds of its losses.
+    pub fn lists(&self, record: &Record, findings: u32) -> bool {
         let outcome = |wanted: &str| match wanted {
             "error" => record.outcome.is_error(),
             "abandoned" => was_left_waiting(record),
@@ -90,7 +91,8 @@ impl ViewQuery {
             name => record.notes.iter().any(|note| note.name() == name),
         };
         let finish = |wanted: &str| record.finish.is_some_and(|finish| finish.name() == wanted);
-        let finding = |wanted: &str| FindingKind::of(record).any(|kind| kind.name() == wanted);
+        let finding =
+            |wanted: &str| FindingKind::each_in(findings).any(|kind| kind.name() == wanted);
         let verdict = |wanted: &str| {
             record.prefix.as_ref().is_some_and(|prefix| prefix.verdict.name() == wanted)
         };

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::buckets::{ModelKey, relocate};
 use crate::record::{Finish, Note, Outcome, Record};
-use crate::stats::FindingKind;
 
 /// A record takes about 1 KiB.
 pub const MAX_RECORDS: usize = 2000;
@@ -33,12 +32,11 @@ struct RetentionClass {
     status: Option<u16>,
     finish: Option<Finish>,
     notes: Vec<Note>,
-    findings: Vec<FindingKind>,
 }
 
 impl RetentionClass {
     fn is_healthy(&self) -> bool {
-        self.outcome == Outcome::Completed && self.notes.is_empty() && self.findings.is_empty()
+        self.outcome == Outcome::Completed && self.notes.is_empty()
     }
 }
 
@@ -59,7 +57,6 @@ impl RecordStore {
             status: record.status,
             finish: record.finish,
             notes: record.notes.iter().collect(),
-            findings: FindingKind::of(&record).collect(),
         };
         let healthy = class.is_healthy();
         let queue = self.queues.entry(class).or_default();

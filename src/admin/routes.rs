@@ -55,6 +55,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("unmeasured.js", SCRIPT),
     asset!("rows.js", SCRIPT),
     asset!("session.js", SCRIPT),
+    asset!("shares.js", SCRIPT),
     asset!("timeline.js", SCRIPT),
 ];
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -15,9 +15,10 @@ use super::lists::{FinishedList, FollowedRequest, SessionList, open_list};
 use super::outcome_causes::{OutcomeCause, causes};
 use super::query::ViewQuery;
 use super::{Admin, ProxyInfo};
+use crate::diagnosis::{ChangeNotice, Finding};
 use crate::live::UnmeasuredPath;
 use crate::record::{Finish, Note, Outcome, PrefixVerdict};
-use crate::stats::{Finding, NoteHelp, OutcomeHelp, Ratio, Sketch, TimelineRow};
+use crate::stats::{NoteHelp, OutcomeHelp, Ratio, Sketch, TimelineRow};
 
 #[derive(Serialize)]
 pub struct PageView<'a> {
@@ -32,6 +33,7 @@ pub struct PageView<'a> {
     findings: Vec<Finding>,
     /// What to say if there are none.
     no_findings: String,
+    changes: Vec<ChangeNotice>,
     cache_misses: Vec<MissRow>,
     verdicts: &'static [PrefixVerdict],
     total: Value,
@@ -66,6 +68,13 @@ impl<'a> PageView<'a> {
         let selected_open = (open.iter())
             .filter(|request| query.selects(admin, request.proxy_index, request.model.as_deref()));
 
+        let began =
+            admin.history.started + Duration::from_secs(since.min(history.uptime.as_secs()));
+        let traffic = admin.live.ledger.traffic(now, |ended, model| {
+            ended.at >= began && query.selects(admin, ended.proxy_index, model)
+        });
+        let diagnosis = traffic.diagnose();
+
         let uptime = history.uptime.as_secs_f64();
         let (mut total, mut total_samples) = (SeriesStats::default(), 0);
         let mut points = Vec::new();
@@ -94,8 +103,6 @@ impl<'a> PageView<'a> {
             models: series.filter_map(|series| series.model.clone()).collect(),
             now_ms: Timestamp::now().as_millisecond(),
             step_seconds: period.step,
-            findings: total.findings.ranked(),
-            no_findings: total.findings.nothing_found(),
             cache_misses: total.cache.misses(),
             verdicts: PrefixVerdict::ALL,
             total: figures(&total, total_samples, covered, covered),
@@ -106,7 +113,7 @@ impl<'a> PageView<'a> {
                 Timestamp::now(),
             ),
             open: open_list(admin, query, selected_open.collect()),
-            recent: FinishedList::new(admin, query, &history, &period, &in_period),
+            recent: FinishedList::new(admin, query, &history, &period, &in_period, &diagnosis),
             follow: query.follow.clone(),
             followed: (query.follow.as_deref())
                 .and_then(|span_id| FollowedRequest::find(admin, span_id, &history, &open)),
@@ -116,6 +123,9 @@ impl<'a> PageView<'a> {
             causes: causes(&in_period),
             outcome_help: Outcome::ALL.iter().map(|&outcome| (outcome, outcome.into())).collect(),
             broken_notes: &Note::BROKEN,
+            findings: diagnosis.findings,
+            no_findings: diagnosis.all_clear,
+            changes: diagnosis.changes,
             unmeasured: admin.live.unmeasured.snapshot(),
             advice: Note::ALL.iter().map(|&note| (note, note.into())).collect(),
         }
@@ -142,6 +152,7 @@ fn figures(stats: &SeriesStats, samples: u64, age: f64, seconds: f64) -> Value {
         "finishes": finishes.filter(|&(_, count)| count > 0).collect::<BTreeMap<_, _>>(),
         "outcomes": counts.outcomes().filter(|&(_, count)| count > 0).collect::<BTreeMap<_, _>>(),
         "notes": counts.notes().collect::<BTreeMap<_, _>>(),
+        "time": counts.time().filter_map(|(part, seconds)| Some((part, seconds?))).collect::<Vec<_>>(),
         "ttft": ttft,
         "first_answer": first_answer,
         "tpot": tpot,

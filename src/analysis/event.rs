@@ -3,6 +3,9 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use jiff::Timestamp;
+
+use crate::diagnosis::{Arrival, moment};
 use crate::digest::ConversationFacts;
 use crate::live::ProgressReader;
 use crate::measure::LongGap;
@@ -25,6 +28,8 @@ pub struct TrackedRequest {
     /// The replica is unknown until the response's headers arrive.
     pub engine: EngineId,
     pub start: Instant,
+    /// The same by the wall clock, as the record has it.
+    pub started_at: Timestamp,
     /// When the upload ended, which is when the engine could begin its work.
     pub sent: Instant,
     pub first_output: Option<Instant>,
@@ -48,6 +53,7 @@ impl TrackedRequest {
             api: record.api,
             engine: EngineId::default(),
             start,
+            started_at: record.start,
             sent: start + record.upload_ms.unwrap_or_default(),
             first_output: None,
             end: None,
@@ -57,6 +63,26 @@ impl TrackedRequest {
             uncached_share: 1.0,
             conversation: ConversationFacts::default(),
             progress: ProgressReader::default(),
+        }
+    }
+
+    /// A time as the diagnosis counts it.
+    pub fn moment(&self, at: Instant) -> f64 {
+        moment(self.started_at, at.saturating_duration_since(self.start).into())
+    }
+
+    pub fn upstream_key(&self) -> u64 {
+        self.engine.upstream as u64
+    }
+
+    pub fn arrival(&self) -> Arrival<'_> {
+        Arrival {
+            id: self.span_id,
+            sent: self.moment(self.sent),
+            model: self.model.as_deref(),
+            streaming: self.streaming,
+            request_bytes: self.request_bytes,
+            uncached_share: self.uncached_share,
         }
     }
 }

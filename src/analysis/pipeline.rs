@@ -10,6 +10,7 @@ use super::event::{FinishedRequest, RequestEvent, TrackedRequest};
 use super::interference::InterferenceTracker;
 use super::shrink::shrink_after_peak;
 use super::silence::SilenceTracker;
+use crate::diagnosis::{Accountant, settle_alone};
 use crate::record::{Record, SpanId};
 
 /// Compares requests with each other. It must do no I/O, and must bound its own memory.
@@ -28,6 +29,7 @@ pub struct AnalysisPipeline {
     open: HashMap<SpanId, Box<TrackedRequest>>,
     analyzers: Vec<Box<dyn Analyzer>>,
     interference: InterferenceTracker,
+    accountant: Accountant,
     silence: SilenceTracker,
     /// Finished requests that wait for a verdict on their pauses, oldest first.
     held: VecDeque<HeldRecord>,
@@ -48,6 +50,7 @@ impl AnalysisPipeline {
             open: HashMap::default(),
             analyzers,
             interference: InterferenceTracker::default(),
+            accountant: Accountant::default(),
             silence,
             held: VecDeque::new(),
             finished_count: 0,
@@ -56,15 +59,19 @@ impl AnalysisPipeline {
     }
 
     pub fn handle(&mut self, event: RequestEvent) {
-        let Self { open, analyzers, interference, panics, .. } = self;
+        let Self { open, analyzers, interference, accountant, panics, .. } = self;
         match event {
             RequestEvent::Started(mut request) => {
                 each(analyzers, panics, |analyzer| analyzer.started(&mut request));
                 track(interference, panics, |tracker| tracker.started(&request));
+                track(accountant, panics, |it| {
+                    it.arrived(request.upstream_key(), &request.arrival())
+                });
                 open.insert(request.span_id, request);
             }
             RequestEvent::Routed(id, replica) => {
                 let Some(request) = open.get_mut(&id) else { return };
+                track(accountant, panics, |it| it.routed(request.upstream_key(), id, &replica));
                 request.engine.replica = Some(replica);
             }
             RequestEvent::FirstOutput(id, at) => {
@@ -72,17 +79,22 @@ impl AnalysisPipeline {
                 request.first_output = Some(at);
                 each(analyzers, panics, |analyzer| analyzer.first_output(request));
                 track(interference, panics, |tracker| tracker.first_output(request, at));
+                let (upstream, at) = (request.upstream_key(), request.moment(at));
+                track(accountant, panics, |it| it.first_output(upstream, id, at));
             }
             RequestEvent::LongGap(id, gap) => {
                 let Some(request) = open.get(&id) else { return };
                 track(interference, panics, |tracker| tracker.long_gap(request, gap));
+                let from = request.moment(request.start + gap.interval.at);
+                let to = from + gap.interval.length.as_millis_f64();
+                track(accountant, panics, |it| it.paused(request.upstream_key(), id, from, to));
             }
             RequestEvent::Finished(finished) => self.finish(finished),
         }
     }
 
     fn finish(&mut self, mut finished: FinishedRequest) {
-        let Self { analyzers, interference, silence, panics, .. } = self;
+        let Self { analyzers, interference, accountant, silence, panics, .. } = self;
         let record = &mut *finished.record;
         let mut request = self.open.remove(&record.span_id);
         shrink_after_peak(&mut self.open);
@@ -96,6 +108,7 @@ impl AnalysisPipeline {
             }
             each(analyzers, panics, |analyzer| analyzer.finished(request, record));
             track(interference, panics, |tracker| tracker.finished(request, record));
+            track(accountant, panics, |it| it.ended(request.upstream_key(), record));
             contain(panics, || silence.finished(request, record));
         }
         self.finished_count += 1;
@@ -113,7 +126,7 @@ impl AnalysisPipeline {
 
     /// Hands `deliver` the records that are complete at `now`.
     pub fn advance(&mut self, now: Instant, mut deliver: impl FnMut(FinishedRequest)) {
-        let Self { open, interference, silence, held, panics, .. } = self;
+        let Self { open, interference, accountant, silence, held, panics, .. } = self;
         contain(panics, || silence.advance(open.values().map(Box::as_ref), now));
         track(interference, panics, |tracker| tracker.advance(now));
         held.retain_mut(|HeldRecord { request, finished, .. }| {
@@ -122,7 +135,17 @@ impl AnalysisPipeline {
                 track(interference, panics, |it| it.conclude(request, &mut finished.record, now))
                     .unwrap_or(true)
             });
-            complete.map(&mut deliver).is_none()
+            let Some(mut finished) = complete else { return true };
+            let record = &mut *finished.record;
+            let upstream = request.as_ref().map(|request| request.upstream_key());
+            if upstream
+                .and_then(|key| track(accountant, panics, |it| it.settle(key, record)))
+                .is_none()
+            {
+                settle_alone(record);
+            }
+            deliver(finished);
+            false
         });
     }
 
@@ -164,14 +187,14 @@ fn each(
 }
 
 /// After a panic the tracker starts afresh, since blame from a broken state would be worse than none.
-fn track<T>(
-    tracker: &mut InterferenceTracker,
+fn track<S: Default, T>(
+    tracker: &mut S,
     panics: &mut u64,
-    step: impl FnOnce(&mut InterferenceTracker) -> T,
+    step: impl FnOnce(&mut S) -> T,
 ) -> Option<T> {
     let outcome = contain(panics, || step(tracker));
     if outcome.is_none() {
-        *tracker = InterferenceTracker::default();
+        *tracker = S::default();
     }
     outcome
 }

@@ -17,6 +17,7 @@ use super::silence::SilenceTracker;
 use super::usual_gaps::UsualGaps;
 use crate::batch_queue::BatchQueue;
 use crate::config::Settings;
+use crate::diagnosis::settle_alone;
 use crate::live::UpstreamHealth;
 use crate::measure::LongGap;
 use crate::record::{Record, SpanId};
@@ -124,8 +125,9 @@ impl AnalysisHandle {
     }
 
     /// Every record reaches the output exactly once.
-    pub fn finished(&self, record: Box<Record>, gaps: Vec<u32>) {
+    pub fn finished(&self, mut record: Box<Record>, gaps: Vec<u32>) {
         if !record.context.tracked {
+            settle_alone(&mut record);
             return self.state.output.record(record, gaps);
         }
         self.send(RequestEvent::Finished(FinishedRequest { record, gaps }));

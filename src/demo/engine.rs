@@ -9,13 +9,15 @@ use tokio::time::{Instant, sleep};
 
 use crate::simulate::{BatchScheduler, EngineStep, SchedulerConfig};
 
-/// A full chunk makes a step about six times as long as usual.
+/// A full chunk makes a step about six times as long as usual. The slots hold the steady traffic,
+/// but not a batch job on top of it.
 const CONFIG: SchedulerConfig = SchedulerConfig {
     step_time: Duration::from_millis(13),
     time_per_sequence: Duration::from_micros(150),
     time_per_prefill_token: Duration::from_micros(9),
     max_prefill_tokens: 8192,
-    max_sequences: 128,
+    max_sequences: 10,
+    kv_tokens: 160_000,
 };
 const MAX_REQUESTS: usize = 4096;
 

@@ -26,6 +26,10 @@ const RATE_PERIOD: Duration = Duration::from_secs(75);
 const OPENING_INTERVAL: Duration = Duration::from_millis(60);
 /// About as long as the slowest request takes.
 const WIND_DOWN: Duration = Duration::from_secs(3);
+/// A batch job sends more requests at once than the engine has slots.
+const BATCH_REQUESTS: usize = 24;
+const BATCH_INTERVAL: Duration = Duration::from_secs(25);
+const FIRST_BATCH: Duration = Duration::from_secs(4);
 const MAX_OPEN: usize = 64;
 
 pub struct TrafficGenerator {
@@ -66,11 +70,18 @@ impl TrafficGenerator {
             open.spawn(call.send(self.proxy));
             sleep(OPENING_INTERVAL).await;
         }
+        let mut next_batch = start + FIRST_BATCH;
         // New requests stop early, so that the end does not cut the last ones short.
         while last_start.is_none_or(|last| Instant::now() < last) {
             while open.try_join_next().is_some() {}
             if open.len() < MAX_OPEN {
                 open.spawn(self.random_request().send(self.proxy));
+            }
+            if Instant::now() >= next_batch && open.len() + BATCH_REQUESTS <= MAX_OPEN {
+                next_batch = Instant::now() + BATCH_INTERVAL;
+                for _ in 0..BATCH_REQUESTS {
+                    open.spawn(DemoRequest::of_batch().send(self.proxy));
+                }
             }
             let wave = (TAU * start.elapsed().div_duration_f64(RATE_PERIOD)).sin();
             let rate = MEAN_PER_SECOND * (1.0 + 0.6 * wave);
@@ -153,6 +164,16 @@ struct DemoRequest {
 }
 
 impl DemoRequest {
+    fn of_batch() -> Self {
+        Self {
+            scenario: Scenario::Answer,
+            model: &CHAT,
+            prompt_bytes: fastrand::usize(500..2000),
+            team: Some(TEAMS[0]),
+            mode: ResponseMode::Streamed,
+        }
+    }
+
     fn request(&self) -> Request<Bytes> {
         const SENTENCE: &str = "Tell me more. ";
         // The number keeps these prompts from sharing a prefix.

@@ -4,7 +4,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::path;
-use crate::record::{Api, Modality, Parameters};
+use crate::record::{Api, Feature, Features, Modality, Parameters};
 use crate::tap::{Framing, Json, Shape, Text};
 use crate::text::{clip, hide_aws_account};
 
@@ -36,6 +36,15 @@ const SAMPLING: Shape = Shape::Fields(&[
     ("presence_penalty", Shape::SCALAR),
     ("presencePenalty", Shape::SCALAR),
     ("responseMimeType", Shape::SCALAR),
+    ("logprobs", Shape::SCALAR),
+    ("top_logprobs", Shape::SCALAR),
+    ("responseLogprobs", Shape::SCALAR),
+    ("return_logprob", Shape::SCALAR),
+    ("n_probs", Shape::SCALAR),
+    ("json_schema", Shape::Sample),
+    ("grammar", Shape::Sample),
+    ("structured_outputs", Shape::SCALAR),
+    ("output_format", Shape::SCALAR),
 ]);
 
 /// What [`Request::read`] needs of a body. No prompt and no stop sequence is among it.
@@ -46,6 +55,7 @@ const REQUEST: Shape = Shape::Union(&[
         ("stream_options", Shape::Fields(&[("include_usage", Shape::SCALAR)])),
         ("response_format", FORMAT),
         ("format", Shape::SCALAR),
+        ("output_config", Shape::Fields(&[("format", FORMAT)])),
         ("tools", Shape::Length),
         ("functions", Shape::Length),
         ("tool_choice", FORMAT),
@@ -138,6 +148,18 @@ impl Request {
         self.parameters.choice_count.unwrap_or(1).max(1).try_into().unwrap_or(u32::MAX)
     }
 
+    /// Those that its parameters show. Its prompt shows the rest.
+    pub fn features(&self) -> Features {
+        let asked = &self.parameters;
+        let features = [
+            (Feature::Tools, self.offers_tools),
+            (Feature::Schema, asked.is_constrained || asked.output_type == Some("json")),
+            (Feature::Logprobs, asked.wants_logprobs),
+            (Feature::SeveralChoices, asked.choice_count > Some(1)),
+        ];
+        features.into_iter().filter_map(|(feature, is_used)| is_used.then_some(feature)).collect()
+    }
+
     pub fn shape(&self) -> &'static Shape {
         if self.api == Api::OpenAiResponses { &RESPONSES_REQUEST } else { &REQUEST }
     }
@@ -194,12 +216,16 @@ impl Request {
             "response_format" if self.api.modality() == Modality::Text => {
                 read_format(json, parameters)
             }
-            "text" => json.member("format", |json| read_format(json, parameters)),
+            "text" | "output_config" => json.member("format", |json| read_format(json, parameters)),
             // Ollama takes the word, or a schema.
             "format" if matches!(json.raw(), "\"json\"" | "{}") => {
                 parameters.output_type = Some("json");
             }
             "format" => {}
+            "structured_outputs" | "output_format" if json.peek() == Some(b'{') => {
+                parameters.is_constrained = true;
+            }
+            "json_schema" | "grammar" => read_sampling(json, key, parameters),
             "inputs" if self.api == Api::SglangGenerate => self.api = Api::TgiGenerate,
             // SGLang also takes a list of these, one for each prompt.
             _ if matches!(json.peek(), Some(b'{' | b'[')) => json.each(|json| {
@@ -249,6 +275,12 @@ fn read_sampling(json: &mut Json<'_>, key: &str, parameters: &mut Parameters) {
         | "n_predict"
         | "num_predict" => {
             parameters.max_tokens = json.count().map(u64::from).or(parameters.max_tokens);
+        }
+        "logprobs" | "top_logprobs" | "responseLogprobs" | "return_logprob" | "n_probs" => {
+            parameters.wants_logprobs |= !matches!(json.raw(), "false" | "null" | "0");
+        }
+        "json_schema" | "grammar" => {
+            parameters.is_constrained |= !matches!(json.raw(), "null" | "\"\"");
         }
         "responseMimeType" => parameters.output_type = output_type(json.text()),
         _ => {}

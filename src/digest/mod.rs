@@ -11,7 +11,7 @@ use std::sync::Arc;
 pub use builder::DigestBuilder;
 use rapidhash::v3::rapidhash_v3;
 
-use crate::record::SessionSource;
+use crate::record::{Features, SessionSource};
 
 /// An item's text is hashed in blocks of this size, which is how exactly a change can be located.
 /// Like every length here, it counts the text's canonical form, in which a line break has two bytes.
@@ -27,6 +27,8 @@ pub struct ConversationFacts {
     pub previous_response: Option<u64>,
     /// The server holds the earlier messages, and the body has only the new ones.
     pub has_stored_history: bool,
+    /// The kinds of media in the prompt.
+    pub media: Features,
 }
 
 /// The session that a client says a request belongs to.

@@ -238,6 +238,10 @@ impl Offloadable for InferenceObserver {
 }
 
 impl Observer for InferenceObserver {
+    fn admitted(&mut self, at: Instant) {
+        self.record.context.held = Some(self.since_start(at));
+    }
+
     fn upstream_connected(&mut self, duration: Duration) {
         // A request that is sent again can open a second connection.
         let earlier = self.record.connect_ms.unwrap_or_default();

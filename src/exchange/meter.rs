@@ -222,6 +222,9 @@ impl Meter {
         record.streamed = body.streamed().unwrap_or(false);
         record.api = reader.api();
         record.request_stream = Some(request.stream);
+        let is_read = self.request_notes.iter().next().is_none();
+        let media = self.conversation.media();
+        record.features = is_read.then(|| request.features().iter().chain(media.iter()).collect());
         record.request_model = request.model;
         record.context.parameters = request.parameters;
         record.response_id = reader.id;

@@ -182,6 +182,10 @@ fn lock<O>(backlog: &Mutex<CallBacklog<O>>) -> MutexGuard<'_, CallBacklog<O>> {
 
 #[deny(clippy::missing_trait_methods)]
 impl<O: Offloadable + Observer> Observer for OffloadingObserver<O> {
+    fn admitted(&mut self, at: Instant) {
+        self.call_once(move |observer| observer.admitted(at));
+    }
+
     fn upstream_connected(&mut self, duration: Duration) {
         self.call_once(move |observer| observer.upstream_connected(duration));
     }

@@ -14,7 +14,7 @@ use super::names::{reason, sink};
 use super::sink::Sink;
 use crate::config::{self, Settings};
 use crate::logging;
-use crate::record::{Finish, Micros, Note, Outcome, Record, TokenSource};
+use crate::record::{Breakdown, Finish, Micros, Note, Outcome, QueueSource, Record, TokenSource};
 use crate::text::{format_duration, printable};
 
 const OUTCOME_COLUMNS: usize = 12;
@@ -88,6 +88,11 @@ impl ConsoleSink {
             push_right(line, &figure, 6);
         }
 
+        let queue = record.breakdown.filter(|_| record.notes.contains(Note::Queued));
+        if let Some(Breakdown { queue_ms, queue_source, .. }) = queue {
+            let mark = if queue_source == Some(QueueSource::Server) { "" } else { "~" };
+            line.extend(["  ", dim, "queue", undim, " ", mark, &time(queue_ms)]);
+        }
         let error =
             record.error.as_ref().and_then(|error| error.kind.as_ref().or(error.code.as_ref()));
         if let Some(error) = error {

@@ -8,26 +8,8 @@ use opentelemetry_sdk::resource::TelemetryResourceDetector;
 
 use super::names::attribute;
 use crate::config::{Proxy, Settings};
+use crate::diagnosis::hosted_provider;
 use crate::record::{Api, Outcome};
-
-/// Hosted APIs by domain, under the conventions' names where they have one.
-const HOSTED_PROVIDERS: &[(&str, &str)] = &[
-    ("openai.com", "openai"),
-    ("anthropic.com", "anthropic"),
-    ("generativelanguage.googleapis.com", "gcp.gemini"),
-    ("aiplatform.googleapis.com", "gcp.vertex_ai"),
-    ("cloudcode-pa.googleapis.com", "gcp.gen_ai"),
-    ("openai.azure.com", "azure.ai.openai"),
-    ("ai.azure.com", "azure.ai.inference"),
-    ("cohere.com", "cohere"),
-    ("cohere.ai", "cohere"),
-    ("deepseek.com", "deepseek"),
-    ("groq.com", "groq"),
-    ("mistral.ai", "mistral_ai"),
-    ("openrouter.ai", "openrouter"),
-    ("perplexity.ai", "perplexity"),
-    ("x.ai", "x_ai"),
-];
 
 pub fn operation(api: Api) -> &'static str {
     match api {
@@ -54,27 +36,6 @@ pub fn operation(api: Api) -> &'static str {
         Api::Rerank => "rerank",
         Api::Pooling => "pooling",
     }
-}
-
-/// The provider whose public API is at `host`.
-pub fn hosted_provider(host: &str) -> Option<&'static str> {
-    let host = host.to_ascii_lowercase();
-    // These have the region, and perhaps a VPC endpoint, on either side of the service's name.
-    let has_label = |start: &str| host.split('.').any(|label| label.starts_with(start));
-    let is_aws = [".amazonaws.com", ".api.aws"].iter().any(|domain| host.ends_with(domain));
-    if is_aws && has_label("bedrock") {
-        return Some("aws.bedrock");
-    }
-    if host.ends_with(".rep.googleapis.com") && has_label("aiplatform") {
-        return Some("gcp.vertex_ai");
-    }
-    let serves = |domain: &str| {
-        // Google's regional hosts are `REGION-aiplatform.googleapis.com` and the like.
-        let separators: &[char] =
-            if domain.ends_with("googleapis.com") { &['.', '-'] } else { &['.'] };
-        host.strip_suffix(domain).is_some_and(|rest| rest.is_empty() || rest.ends_with(separators))
-    };
-    HOSTED_PROVIDERS.iter().find(|(domain, _)| serves(domain)).map(|&(_, provider)| provider)
 }
 
 /// The attribute values that describe one proxy. They clone without allocating.

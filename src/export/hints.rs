@@ -4,10 +4,10 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::cache_hints::CacheHints;
-use super::conventions::hosted_provider;
 use super::names::sink;
 use super::sink::Sink;
 use crate::config::Settings;
+use crate::diagnosis::hosted_provider;
 use crate::logging::HINT_TARGET;
 use crate::record::{Api, Note, Notes, Outcome, Record, TokenSource};
 use crate::stats::NoteHelp;
@@ -49,9 +49,9 @@ impl MissingData {
                  SGLang with --enable-cache-report. Clients then see usage.prompt_tokens_details."
             }
             Self::ServerTimings => {
-                "the server reports no queue or prefill time. vLLM does with \
-                 --enable-per-request-metrics,\n\
-                 at some CPU cost under load. Clients then see a \"metrics\" object beside the usage."
+                "the server reports no queue or prefill time, so streamtap estimates them.\n\
+                 vLLM reports them with --enable-per-request-metrics, at some CPU cost under load.\n\
+                 Clients then see a \"metrics\" object beside the usage."
             }
         }
     }

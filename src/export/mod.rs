@@ -18,6 +18,7 @@ mod exporter;
 #[cfg(test)]
 mod fixtures;
 mod hints;
+mod ledger;
 mod metrics;
 pub mod names;
 mod otlp;
@@ -78,7 +79,7 @@ impl Export {
         let capacity = settings.limits.connections.saturating_add(SPARE_RECORDS);
 
         let MetricsPipeline { sink, prometheus, for_otlp, passthrough, connections, process } =
-            MetricsPipeline::new(settings, live, &drops);
+            MetricsPipeline::new(settings, live.clone(), &drops);
         let (otlp, spans) =
             OtlpExporter::start(settings, for_otlp, sink.kept_spans(), capacity, &drops)?;
         let log = telemetry.log.as_ref().map(|log| RequestLog::start(log, capacity, drops.clone()));
@@ -89,6 +90,7 @@ impl Export {
         // Spans come before metrics, whose exemplars name only the spans that were queued.
         sinks.extend(spans.map(|spans| Box::new(spans) as _));
         sinks.push(Box::new(sink));
+        sinks.push(Box::new(ledger::LedgerSink(live)));
         if telemetry.console.prints_requests() {
             sinks.push(Box::new(ConsoleSink::new(settings, drops.clone())));
         }

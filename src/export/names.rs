@@ -96,9 +96,13 @@ pub mod metric {
             "Each gap between consecutive output events.");
         ABANDONED_WAIT = histogram("streamtap.abandoned_wait", BucketSet::Wait,
             "The wait of streaming requests that ended before any output, without completing.");
-        QUEUE_TIME = histogram("streamtap.server.queue_time", BucketSet::Wait,
+        QUEUE_TIME = histogram("streamtap.queue_time", BucketSet::Wait,
+            "Time in the engine's queue, as the server reports it or else as an estimate.");
+        PREFILL_TIME = histogram("streamtap.prefill_time", BucketSet::Wait,
+            "Time spent on the prompt, as the server reports it or else as an estimate.");
+        SERVER_QUEUE_TIME = histogram("streamtap.server.queue_time", BucketSet::Wait,
             "Time in the server's queue, as the server reports it.");
-        PREFILL_TIME = histogram("streamtap.server.prefill_time", BucketSet::Wait,
+        SERVER_PREFILL_TIME = histogram("streamtap.server.prefill_time", BucketSet::Wait,
             "Time spent on the prompt, as the server reports it.");
 
         REQUESTS = counter("streamtap.requests", "{request}", "Inference requests that ended.");
@@ -117,6 +121,10 @@ pub mod metric {
         BROKEN_REPLIES = counter("streamtap.broken_replies", "{request}",
             "Replies with at least one note that marks them as broken.");
         NOTES = counter("streamtap.notes", "{request}", "Requests whose record has a note.");
+        REQUEST_TIME = counter("streamtap.request_time", "s",
+            "The time that requests spent in each part of their breakdown, partly estimated.");
+        LOST_TIME = counter("streamtap.lost_time", "s",
+            "An estimate of the time that requests lost, by its root cause.");
         PAUSED_TIME = counter("streamtap.paused_time", "s",
             "The time that streams lost to pauses, whatever their cause.");
         INTERFERENCE_SUFFERED = counter("streamtap.interference.suffered", "s",
@@ -195,6 +203,8 @@ pub mod attribute {
         PROMPT_SIZE = "streamtap.prompt_size";
         CACHE_SHARE = "streamtap.cache_share";
         PHASE = "streamtap.phase";
+        PART = "streamtap.part";
+        CAUSE = "streamtap.cause";
         NOTE = "streamtap.note";
         SINK = "streamtap.sink";
         THREAD = "streamtap.thread";
@@ -275,6 +285,18 @@ pub mod attribute {
         QUEUE_TIME = "streamtap.server.queue_time";
         PREFILL_TIME = "streamtap.server.prefill_time";
         DECODE_TIME = "streamtap.server.decode_time";
+        BREAKDOWN_PROXY = "streamtap.breakdown.proxy";
+        BREAKDOWN_UPLOAD = "streamtap.breakdown.upload";
+        BREAKDOWN_LOAD = "streamtap.breakdown.load";
+        BREAKDOWN_QUEUE = "streamtap.breakdown.queue";
+        BREAKDOWN_PREFILL = "streamtap.breakdown.prefill";
+        BREAKDOWN_DECODE = "streamtap.breakdown.decode";
+        BREAKDOWN_PAUSED = "streamtap.breakdown.paused";
+        BREAKDOWN_CLIENT = "streamtap.breakdown.client";
+        BREAKDOWN_UNKNOWN = "streamtap.breakdown.unknown";
+        QUEUE_SOURCE = "streamtap.breakdown.queue_source";
+        QUEUED_BEHIND = "streamtap.breakdown.queued_behind";
+        FEATURES = "streamtap.features";
         IN_FLIGHT = "streamtap.in_flight";
         CLIENT_BLOCKED = "streamtap.client_blocked.duration";
         PAUSE_COUNT = "streamtap.pauses.count";
@@ -311,6 +333,7 @@ pub mod attribute {
 
 pub mod event {
     names!(&str {
+        QUEUE_END = "queue_end";
         FIRST_TOKEN = "first_token";
         FIRST_ANSWER = "first_answer";
         STALL = "stall";

@@ -4,6 +4,7 @@
 //! and whoever looks works out stalls and waits from them, so no request needs a timer.
 
 mod health;
+mod ledger;
 mod unmeasured;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -14,6 +15,7 @@ use std::time::Instant;
 use slab::Slab;
 
 pub use self::health::{EngineSilence, UpstreamHealth};
+pub use self::ledger::LiveLedger;
 pub use self::unmeasured::UnmeasuredPath;
 use self::unmeasured::UnmeasuredPaths;
 use crate::config::Settings;
@@ -39,6 +41,7 @@ pub struct LiveRequests {
     health: Arc<UpstreamHealth>,
     stall: Micros,
     pub unmeasured: UnmeasuredPaths,
+    pub ledger: LiveLedger,
 }
 
 #[derive(Default)]
@@ -60,11 +63,21 @@ impl LiveRequests {
         }
         let health = Arc::new(UpstreamHealth::new(upstreams));
         let unmeasured = UnmeasuredPaths::default();
-        Self { tables, health, stall: settings.measure.stall.into(), unmeasured }
+        Self {
+            tables,
+            health,
+            stall: settings.measure.stall.into(),
+            unmeasured,
+            ledger: LiveLedger::default(),
+        }
     }
 
     pub fn health(&self) -> Arc<UpstreamHealth> {
         self.health.clone()
+    }
+
+    pub fn is_idle(&self) -> bool {
+        self.tables.iter().all(|table| table.lock().is_empty())
     }
 
     /// Lists a request until the handle is dropped.

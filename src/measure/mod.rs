@@ -19,7 +19,7 @@ mod unknown_fields;
 
 pub use checks::TextScans;
 pub use outcome::EndReason;
-pub use pauses::{LongGap, PauseDetector, StreamSignal, pause_threshold};
+pub use pauses::{LongGap, PauseDetector, StreamSignal};
 pub use progress::Progress;
 pub use stream::{MeasureConfig, StreamState};
 pub use tags::{ReasoningTags, reasoning_length};

@@ -6,11 +6,8 @@
 
 use std::collections::VecDeque;
 
-use crate::record::{Interval, Micros, Pauses};
+use crate::record::{Interval, Micros, Pauses, pause_threshold};
 
-/// A pause exceeds both this multiple of the usual gap, and the usual gap plus the margin.
-const PAUSE_FACTOR: u64 = 3;
-const PAUSE_MARGIN: Micros = Micros::from_millis(20);
 /// Events that are closer together are one burst: several choices, speculated tokens or a backlog.
 const BURST_GAP: Micros = Micros::from_millis(1);
 /// Speculative decoding accepts fewer tokens than this in a step.
@@ -21,11 +18,6 @@ const NEW_PACE_RUN: u64 = 16;
 const MAX_RUN: u64 = 128;
 /// One read yields fewer, so this matters only if nobody takes them.
 const MAX_SIGNALS: usize = 16;
-
-/// The longest gap that is no pause.
-pub fn pause_threshold(usual: Micros) -> Micros {
-    Micros::from_micros(usual.micros().saturating_mul(PAUSE_FACTOR)).max(usual + PAUSE_MARGIN)
-}
 
 /// A gap over the threshold.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

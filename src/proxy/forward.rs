@@ -132,6 +132,7 @@ impl ProxiedRequest {
         if !self.is_paced {
             client.pacer.pace().await;
         }
+        self.exchange.observer.notify(|observer| observer.admitted(Instant::now()));
         let sent = match rejection {
             Some(failure) => Err(UpstreamError::unsent(failure, request.into_body())),
             None => self.send(&client, &upstream, request).await,

@@ -12,11 +12,65 @@ pub struct Context {
     pub tracked: bool,
     /// The gap against which the stream's last pauses were judged.
     pub usual_gap: Option<Micros>,
+    /// How long the proxy held the request before it began to forward it.
+    pub held: Option<Micros>,
+    pub engine: EngineFacts,
+    /// The kinds of finding that count the request, one bit each, where a filter needs them.
+    pub findings: u32,
     pub parameters: Parameters,
     /// Fields that carried text which may have been output, as the configuration names them.
     pub unknown_fields: Vec<String>,
     /// The top-level keys of a reply whose format no dialect knows.
     pub unknown_format_keys: Vec<String>,
+}
+
+/// What the diagnosis worked out about the request's stay on its engine.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct EngineFacts {
+    /// An estimate of the prompt tokens that the engine had to compute.
+    pub uncached_tokens: f32,
+    /// What those cost on this engine when nothing else is in the way.
+    pub solo_prefill: Option<Micros>,
+    /// The largest other prompt that the engine worked on after this request left the queue.
+    pub shared_prefill_with: Option<SpanId>,
+    /// The mean number of streams while this one decoded, itself included.
+    pub streams: f32,
+    /// The mean of their context tokens, taken together.
+    pub context_tokens: f32,
+    /// For how long of its wait all of the engine's streams stood still, with no prefill to do.
+    pub frozen: Micros,
+    pub release: Option<Release>,
+    pub pause: Option<PauseScope>,
+}
+
+/// Who stood still during a stream's longest pause.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PauseScope {
+    Engine,
+    /// This stream, while others went on.
+    Stream,
+    /// The same, and it resumed as soon as another one ended.
+    StreamUntilAnEnd,
+    /// No other request was on the engine.
+    Unwitnessed,
+}
+
+/// What ended a request's wait in the queue.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Release {
+    pub by: SpanId,
+    pub waited_for: WaitedFor,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum WaitedFor {
+    Prefills,
+    /// One of this many slots, which were all taken.
+    Slot(u32),
+    /// An end, though the engine has run more streams at once. Those that ran held this many tokens.
+    Memory(f32),
+    /// An end, while requests were open that do not show whether they run.
+    Room,
 }
 
 /// Another request that this one's span links to.
@@ -55,6 +109,9 @@ pub struct Parent {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Parameters {
     pub include_usage: bool,
+    pub wants_logprobs: bool,
+    /// By a schema or a grammar that is no `output_type`.
+    pub is_constrained: bool,
     pub choice_count: Option<u64>,
     pub max_tokens: Option<u64>,
     pub seed: Option<i64>,

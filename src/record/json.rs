@@ -7,7 +7,7 @@ use jiff::fmt::temporal::DateTimePrinter;
 use serde::ser::Error;
 use serde_json::{Result, to_writer};
 
-use super::{Prefix, Record, ServerTimings, SpanId, TraceId};
+use super::{Breakdown, Prefix, Record, ServerTimings, SpanId, TraceId};
 
 /// Defines a function that writes a struct. A field may name the function for its value. The
 /// pattern has no `..`, so a new field cannot be forgotten.
@@ -32,9 +32,10 @@ struct_writer! {
     write_record, Record without context,
     v, start: write_start, trace_id: write_trace_id, span_id: write_span_id, instance, pid, proxy, upstream, replica, transport,
     client, retry_count, api, path, status, streamed, request_id, request_bytes, request_stream,
-    request_model, response_model, response_id, outcome, ended_in, finish_reasons, finish, error,
+    request_model, response_model, response_id, features, outcome, ended_in, finish_reasons, finish, error,
     connect_ms, upload_ms, headers_ms, first_chunk_ms, ttft_ms, first_answer_ms, last_output_ms,
-    duration_ms, reasoning_ms, tpot_ms, itl_ms, worst_stall, pauses, interference, output_events,
+    duration_ms, breakdown: write_optional_breakdown, reasoning_ms, tpot_ms,
+    itl_ms, worst_stall, pauses, interference, output_events,
     reasoning_events, input_tokens, cached_input_tokens, cache_write_tokens, output_tokens,
     reasoning_tokens, token_source, server: write_server, in_flight, client_blocked_ms, session,
     prefix: write_optional_prefix, labels, notes,
@@ -44,6 +45,12 @@ struct_writer! {
     write_prefix, Prefix,
     verdict, reusable_tokens, missed_tokens, shared_with, idle_ms, compared_with, changed_in,
     changed_index, changed_at, change, hashes,
+}
+
+struct_writer! {
+    write_breakdown, Breakdown,
+    proxy_ms, upload_ms, load_ms, queue_ms, prefill_ms, decode_ms, paused_ms, client_ms, unknown_ms,
+    queue_source, queued_behind,
 }
 
 struct_writer! { write_server, ServerTimings, load_ms, queue_ms, prefill_ms, decode_ms, }
@@ -73,6 +80,13 @@ fn write_unescaped(json: &mut Vec<u8>, text: &[u8]) -> Result<()> {
     Ok(())
 }
 
+fn write_optional_breakdown(json: &mut Vec<u8>, breakdown: &Option<Breakdown>) -> Result<()> {
+    match breakdown {
+        Some(breakdown) => write_breakdown(json, breakdown),
+        None => to_writer(json, breakdown),
+    }
+}
+
 fn write_optional_prefix(json: &mut Vec<u8>, prefix: &Option<Prefix>) -> Result<()> {
     match prefix {
         Some(prefix) => write_prefix(json, prefix),
@@ -94,6 +108,7 @@ mod tests {
                 missed_tokens: Some(7),
                 ..Prefix::new(PrefixVerdict::NotReused)
             }),
+            breakdown: Some(Breakdown::default()),
             server: ServerTimings { queue_ms: Some(Micros::from_micros(31)), ..empty.server },
             ..empty.clone()
         };

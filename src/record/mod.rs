@@ -1,5 +1,6 @@
 //! The record of one inference request, and its stored format: one JSON object per line.
 
+mod breakdown;
 mod context;
 mod ids;
 mod json;
@@ -14,14 +15,17 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use context::{Context, LinkKind, Parameters, Parent, SpanLink};
+pub use breakdown::Breakdown;
+pub use context::{
+    Context, EngineFacts, LinkKind, Parameters, Parent, PauseScope, Release, SpanLink, WaitedFor,
+};
 pub use ids::{KeyedHash, SpanId, TraceId};
 pub use json::write_record;
 pub use names::{
-    Api, ChangeKind, ChangedIn, Finish, Modality, Note, Notes, Outcome, Phase, PrefixVerdict,
-    SessionSource, TokenSource, Transport,
+    Api, ChangeKind, ChangedIn, Feature, Features, Finish, Modality, Note, Notes, Outcome, Part,
+    Phase, PrefixVerdict, QueueSource, SessionSource, TokenSource, Transport,
 };
-pub use pauses::{Interference, Pauses};
+pub use pauses::{Interference, Pauses, pause_threshold};
 pub use session::{Prefix, PrefixHashes, Session};
 pub use time::Micros;
 
@@ -59,6 +63,8 @@ pub struct Record {
     pub request_model: Option<String>,
     pub response_model: Option<String>,
     pub response_id: Option<String>,
+    /// `None` if the request could not be read, and in a line that lacks the key.
+    pub features: Option<Features>,
     pub outcome: Outcome,
     pub ended_in: Phase,
     pub finish_reasons: Vec<String>,
@@ -73,6 +79,8 @@ pub struct Record {
     pub first_answer_ms: Option<Micros>,
     pub last_output_ms: Option<Micros>,
     pub duration_ms: Micros,
+    /// `None` only until the analysis has seen the record, and in a line that lacks the key.
+    pub breakdown: Option<Breakdown>,
     pub reasoning_ms: Option<Micros>,
     pub tpot_ms: Option<Micros>,
     pub itl_ms: Option<GapSummary>,
@@ -164,6 +172,7 @@ impl Record {
             request_model: None,
             response_model: None,
             response_id: None,
+            features: None,
             outcome: Outcome::Cancelled,
             ended_in: Phase::Waiting,
             finish_reasons: Vec::new(),
@@ -177,6 +186,7 @@ impl Record {
             first_answer_ms: None,
             last_output_ms: None,
             duration_ms: Micros::ZERO,
+            breakdown: None,
             reasoning_ms: None,
             tpot_ms: None,
             itl_ms: None,

@@ -148,6 +148,45 @@ names! {
         CacheNotReused = "cache_not_reused",
         DelayedByPrefill = "delayed_by_prefill",
         DelayedOthers = "delayed_others",
+        Queued = "queued",
+        RepeatedRequest = "repeated_request",
+    }
+}
+
+names! {
+    /// Something that a request uses, and that can make it slower.
+    Feature {
+        Tools = "tools",
+        Schema = "schema",
+        Images = "images",
+        Audio = "audio",
+        Documents = "documents",
+        Logprobs = "logprobs",
+        SeveralChoices = "several_choices",
+    }
+}
+
+names! {
+    /// A part of a request's breakdown, in the order in which they pass.
+    Part {
+        Proxy = "proxy",
+        Upload = "upload",
+        Load = "load",
+        Queue = "queue",
+        Prefill = "prefill",
+        Decode = "decode",
+        Paused = "paused",
+        Client = "client",
+        Unknown = "unknown",
+    }
+}
+
+names! {
+    /// Where a queue time came from, best first.
+    QueueSource {
+        Server = "server",
+        Derived = "derived",
+        Estimated = "estimated",
     }
 }
 
@@ -235,56 +274,67 @@ impl Note {
     ];
 }
 
-/// A set of notes, stored as a list of names.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Notes(u32);
+/// Defines a set of one kind of names, which is stored as a list of them.
+macro_rules! name_set {
+    ($set:ident, $name:ident) => {
+        #[derive(Clone, Copy, Default, PartialEq, Eq)]
+        pub struct $set(u64);
 
-const _: () = assert!(Note::ALL.len() <= u32::BITS as usize);
+        const _: () = assert!($name::ALL.len() <= u64::BITS as usize);
 
-impl Notes {
-    pub fn insert(&mut self, note: Note) {
-        self.0 |= 1 << note as u32;
-    }
+        impl $set {
+            pub fn insert(&mut self, name: $name) {
+                self.set(name, true);
+            }
 
-    pub fn contains(self, note: Note) -> bool {
-        self.0 & (1 << note as u32) != 0
-    }
+            pub fn set(&mut self, name: $name, present: bool) {
+                self.0 = self.0 & !(1 << name as u32) | u64::from(present) << name as u32;
+            }
 
-    pub fn iter(self) -> impl Iterator<Item = Note> {
-        Note::ALL.iter().copied().filter(move |&note| self.contains(note))
-    }
+            pub fn contains(self, name: $name) -> bool {
+                self.0 & (1 << name as u32) != 0
+            }
+
+            pub fn iter(self) -> impl Iterator<Item = $name> {
+                $name::ALL.iter().copied().filter(move |&name| self.contains(name))
+            }
+        }
+
+        impl Extend<$name> for $set {
+            fn extend<I: IntoIterator<Item = $name>>(&mut self, names: I) {
+                names.into_iter().for_each(|name| self.insert(name));
+            }
+        }
+
+        impl FromIterator<$name> for $set {
+            fn from_iter<I: IntoIterator<Item = $name>>(names: I) -> Self {
+                let mut set = Self::default();
+                set.extend(names);
+                set
+            }
+        }
+
+        impl fmt::Debug for $set {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_set().entries(self.iter()).finish()
+            }
+        }
+
+        impl Serialize for $set {
+            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_seq(self.iter())
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $set {
+            /// Skips the names that a later release may add.
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                let names = Vec::<Cow<str>>::deserialize(deserializer)?;
+                Ok(names.iter().filter_map(|name| $name::from_name(name)).collect())
+            }
+        }
+    };
 }
 
-impl Extend<Note> for Notes {
-    fn extend<I: IntoIterator<Item = Note>>(&mut self, notes: I) {
-        notes.into_iter().for_each(|note| self.insert(note));
-    }
-}
-
-impl FromIterator<Note> for Notes {
-    fn from_iter<I: IntoIterator<Item = Note>>(notes: I) -> Self {
-        let mut set = Self::default();
-        set.extend(notes);
-        set
-    }
-}
-
-impl fmt::Debug for Notes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.iter()).finish()
-    }
-}
-
-impl Serialize for Notes {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.iter())
-    }
-}
-
-impl<'de> Deserialize<'de> for Notes {
-    /// Skips the notes that a later release may add.
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let names = Vec::<Cow<str>>::deserialize(deserializer)?;
-        Ok(names.iter().filter_map(|name| Note::from_name(name)).collect())
-    }
-}
+name_set!(Notes, Note);
+name_set!(Features, Feature);

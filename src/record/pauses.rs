@@ -4,6 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::{Interval, Micros, SpanId};
 
+/// A pause exceeds both this multiple of the usual gap, and the usual gap plus the margin.
+const PAUSE_FACTOR: u64 = 3;
+const PAUSE_MARGIN: Micros = Micros::from_millis(20);
+
+/// The longest gap that is no pause.
+#[inline]
+pub fn pause_threshold(usual: Micros) -> Micros {
+    Micros::from_micros(usual.micros().saturating_mul(PAUSE_FACTOR)).max(usual + PAUSE_MARGIN)
+}
+
 /// The gaps that were far above the stream's usual one.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pauses {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ChangeKind, ChangedIn, KeyedHash, Micros, PrefixVerdict, Record, SessionSource, SpanId,
+    ChangeKind, ChangedIn, KeyedHash, Micros, Note, PrefixVerdict, Record, SessionSource, SpanId,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,12 +105,12 @@ impl Record {
     /// An estimate of the time that the missed tokens cost: their share of this request's prefill.
     pub fn missed_time(&self) -> Option<Micros> {
         let missed = self.prefix.as_ref()?.missed_tokens?;
-        let computed = self.input_tokens?.saturating_sub(self.cached_input_tokens.unwrap_or(0));
-        let waited = [self.upload_ms, self.server.queue_ms, self.server.load_ms];
-        let prefill = self
-            .server
-            .prefill_ms
-            .or_else(|| Some(waited.into_iter().flatten().fold(self.ttft_ms?, Micros::since)))?;
+        let cached = self.cached_input_tokens.or(self.prefix.as_ref()?.reusable_tokens);
+        let computed = self.input_tokens?.saturating_sub(cached.unwrap_or(0));
+        let parts = self.breakdown?;
+        // A wait that cannot be divided is taken for prefill, unless the model reasoned unseen.
+        let is_timed = self.ttft_ms.is_some() && !self.notes.contains(Note::HiddenReasoning);
+        let prefill = parts.prefill_ms.or(is_timed.then_some(parts.unknown_ms))?;
         let share = missed.min(computed) as f64 / computed.max(1) as f64;
         Micros::from_millis_f64(prefill.as_millis_f64() * share)
     }

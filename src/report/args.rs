@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use jiff::Timestamp;
+
 use super::filter::Condition;
 use super::gate_entry::GateEntry;
 use super::key::RecordKey;
-use super::metric::{parse_figure, parse_percentage};
+use super::metric::{parse_figure, parse_percentage, parse_time};
 use super::objective::Objective;
 use super::selection::{FilterArgs, Selection, option};
 use crate::stats::Figure;
@@ -25,7 +27,7 @@ that cannot be read; 2 on bad usage.";
 /// Summarise or compare request logs
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
-#[command(group = clap::ArgGroup::new("comparison").args(["baseline", "baseline_where"]).multiple(true))]
+#[command(group = clap::ArgGroup::new("comparison").args(["baseline", "baseline_where", "baseline_until"]).multiple(true))]
 pub struct ReportArgs {
     /// Request logs, which together make one run: plain, gzip or zstd, or - for stdin
     #[arg(value_name = "FILE", required = true)]
@@ -71,6 +73,11 @@ pub struct ReportArgs {
     #[arg(long, value_name = "CONDITION", help_heading = "Comparing and gating")]
     pub(super) baseline_where: Vec<Condition>,
 
+    /// Compare the requests that began from a time on with those before it, in the same files
+    #[arg(long, value_name = "TIME", value_parser = parse_time, help_heading = "Comparing and gating")]
+    #[arg(conflicts_with_all = ["baseline", "baseline_where"])]
+    pub(super) baseline_until: Option<Timestamp>,
+
     /// Exit 1 if a gated figure is worse by this much, like 10%, or if the result is inconclusive
     #[arg(long, value_name = "PERCENT", value_parser = parse_percentage, requires = "comparison")]
     #[arg(help_heading = "Comparing and gating")]
@@ -112,13 +119,17 @@ pub struct ReportArgs {
 
 impl ReportArgs {
     pub(super) fn compares(&self) -> bool {
-        !self.baseline.is_empty() || !self.baseline_where.is_empty()
+        !self.baseline.is_empty()
+            || !self.baseline_where.is_empty()
+            || self.baseline_until.is_some()
     }
 
     pub(super) fn describe_filters(&self) -> Option<String> {
         let baseline =
             self.baseline_where.iter().map(|condition| option("--baseline-where", condition));
-        let filters: Vec<_> = self.filters.describe().into_iter().chain(baseline).collect();
+        let until = self.baseline_until.map(|time| option("--baseline-until", time));
+        let filters: Vec<_> =
+            self.filters.describe().into_iter().chain(baseline).chain(until).collect();
         (!filters.is_empty()).then(|| format!("Filters: {}", filters.join(" ")))
     }
 
@@ -132,13 +143,16 @@ impl ReportArgs {
             self.filters.conditions.iter().cloned().partition(splits_runs);
         let is_the_rest = self.baseline.is_empty() && current.is_empty();
         let excluded = if is_the_rest { self.baseline_where.clone() } else { Vec::new() };
-        [(self.baseline_where.clone(), Vec::new()), (current, excluded)].map(
-            |(included, excluded)| {
+        let before = Timestamp::MIN..self.baseline_until.unwrap_or(Timestamp::MAX);
+        let after = self.baseline_until.unwrap_or(Timestamp::MIN)..Timestamp::MAX;
+        [(self.baseline_where.clone(), Vec::new(), before), (current, excluded, after)].map(
+            |(included, excluded, period)| {
                 let keys = self.filters.keys().chain(&self.by).chain(&self.slo_by);
                 Selection {
                     filters: &self.filters,
                     included,
                     excluded,
+                    period,
                     conditions: shared.clone(),
                     id: self.id.as_deref(),
                     session: self.session.as_deref().map(str::trim),

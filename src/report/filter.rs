@@ -93,7 +93,10 @@ impl fmt::Display for Condition {
 
 impl Condition {
     fn has_value(&self, record: &Record, wanted: &str) -> bool {
-        let is_list = matches!(&*self.key.name, "notes" | "finish_reasons" | "label" | "finding");
+        let is_list = matches!(
+            &*self.key.name,
+            "notes" | "finish_reasons" | "label" | "finding" | "features"
+        );
         match self.key.of(record) {
             None => means_missing(wanted),
             Some(list) if is_list => list.split(',').any(|item| item == wanted),

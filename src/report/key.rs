@@ -6,8 +6,9 @@ use std::str::FromStr;
 use jiff::Timestamp;
 use serde_json::Value;
 
-use crate::record::{Api, ErrorInfo, Finish, Note, Outcome, Phase, Record, TokenSource};
-use crate::stats::{Figure, FindingKind, finish};
+use crate::diagnosis::FindingKind;
+use crate::record::{Api, ErrorInfo, Feature, Finish, Note, Outcome, Phase, Record, TokenSource};
+use crate::stats::{Figure, finish};
 
 type TextGetter = for<'a> fn(&'a Record) -> Option<&'a str>;
 
@@ -62,6 +63,7 @@ impl FromStr for RecordKey {
             "" => return Err("name a key, like model or label.team".into()),
             "note" => "notes",
             "finish_reason" => "finish_reasons",
+            "feature" => "features",
             name => name,
         };
         let pointer = format!("/{}", name.replace('.', "/"));
@@ -143,9 +145,11 @@ impl RecordKey {
             KeyKind::Labels => {
                 list(record.labels.iter().map(|(k, v)| format!("{k}={v}")).collect())
             }
-            KeyKind::Findings => {
-                list(FindingKind::of(record).map(|kind| kind.name().into()).collect())
-            }
+            KeyKind::Findings => list(
+                FindingKind::each_in(record.context.findings)
+                    .map(|kind| kind.name().into())
+                    .collect(),
+            ),
             KeyKind::Figure(_) => self.number(record).map(|number| number.to_string().into()),
             KeyKind::Combined(keys) => {
                 let values =
@@ -158,6 +162,11 @@ impl RecordKey {
                 value => Some(plain(&value).into()),
             },
         }
+    }
+
+    /// Whether its value is known only once all of the logs have been diagnosed.
+    pub fn needs_diagnosis(&self) -> bool {
+        matches!(self.kind, KeyKind::Findings)
     }
 
     fn is_label(&self) -> bool {
@@ -182,10 +191,11 @@ impl RecordKey {
         Some(match &*self.name {
             "api" => Api::ALL.iter().map(|value| value.name()).collect(),
             "outcome" => Outcome::ALL.iter().map(|value| value.name()).collect(),
-            "finding" => FindingKind::ALL.map(FindingKind::name).into(),
+            "finding" => FindingKind::ALL.iter().map(|kind| kind.name()).collect(),
             "finish" => Finish::ALL.iter().map(|value| value.name()).collect(),
             "ended_in" => Phase::ALL.iter().map(|value| value.name()).collect(),
             "token_source" => TokenSource::ALL.iter().map(|value| value.name()).collect(),
+            "features" => Feature::ALL.iter().map(|value| value.name()).collect(),
             "notes" => Note::ALL.iter().map(|value| value.name()).collect(),
             _ => return None,
         })

@@ -22,6 +22,7 @@ mod metric;
 mod neighbors;
 mod objective;
 mod output;
+mod records;
 mod render;
 mod run;
 mod selection;
@@ -65,8 +66,8 @@ impl<'a> Report<'a> {
         check_usage(args)?;
         let [baseline_selection, selection] = args.selections();
         let shares_files = args.compares() && args.baseline.is_empty();
-        let has_warmup = args.filters.skip_warmup.is_some();
-        let sources = open_logs(&args.files, has_warmup || shares_files)?;
+        let rereads = selection.rereads();
+        let sources = open_logs(&args.files, rereads || shares_files)?;
         let run = Run::read(&sources, &selection, args)?;
         run.input.print_warnings();
 
@@ -74,7 +75,7 @@ impl<'a> Report<'a> {
         if shares_files {
             baseline = Some(Run::read(&sources, &baseline_selection, args)?);
         } else if args.compares() {
-            let sources = open_logs(&args.baseline, has_warmup)?;
+            let sources = open_logs(&args.baseline, rereads)?;
             baseline.insert(Run::read(&sources, &baseline_selection, args)?).input.print_warnings();
         }
         let inputs: Vec<_> = [&run].into_iter().chain(&baseline).map(|run| &run.input).collect();

@@ -14,20 +14,27 @@ use super::key::RecordKey;
 use super::log::LogSource;
 use super::neighbors::NoisyNeighbors;
 use super::objective::Objectives;
+use super::records::MAX_DIAGNOSED;
 use super::selection::{InputStats, Selection};
 use super::sessions::{MAX_LISTED_TURNS, SessionTable};
 use super::time_series::TimeSeries;
 use super::timeline_window::TimelineWindow;
+use crate::diagnosis::{Diagnosis, History, Ledger, Traffic};
 use crate::record::Record;
-use crate::stats::{Findings, LogSamples, Summary, slowness};
+use crate::stats::{LogSamples, Summary, slowness};
 
 /// A trace can hold many requests, and a careless client can give them all one id.
 const MAX_FOUND: usize = 1000;
+/// In a sample, a selected request is this many times as likely to stay as one that only explains it.
+const SELECTED_INTEREST: f32 = 16.0;
+/// With its labels, the chart fits 80 columns.
+const CHART_STEPS: usize = 48;
 
 pub struct Run {
     pub input: InputStats,
     pub overall: Summary,
-    pub findings: Findings,
+    pub diagnosis: Diagnosis,
+    pub history: Option<History>,
     pub groups: Groups,
     pub capacity: Capacity,
     pub cache: CacheReport,
@@ -60,12 +67,18 @@ impl Run {
         args: &ReportArgs,
     ) -> Result<Self, ReportError> {
         let mut run = Self::new(args);
+        let mut ledger = Ledger::new(MAX_DIAGNOSED);
         run.input = selection.read(sources, |record, selected| {
+            ledger.add(&record, selected);
+            ledger.thin(|&selected| if selected { SELECTED_INTEREST } else { 1.0 });
             run.neighbors.add(&record, selected);
             if selected {
                 run.add(record, args);
             }
         })?;
+        let traffic: Traffic = ledger.rows().iter().cloned().collect();
+        run.diagnosis = traffic.diagnose();
+        run.history = History::new(&traffic, &run.diagnosis, CHART_STEPS);
         run.overall = run.groups.overall();
         run.turns.sort_by_key(|record| record.start);
         Ok(run)
@@ -76,7 +89,8 @@ impl Run {
         Self {
             input: InputStats::default(),
             overall: Summary::default(),
-            findings: Findings::default(),
+            diagnosis: Diagnosis::default(),
+            history: None,
             groups: Groups::new(RecordKey::combine(&args.by)),
             capacity: Capacity::default(),
             cache: CacheReport::default(),
@@ -100,7 +114,6 @@ impl Run {
 
     fn add(&mut self, record: Record, args: &ReportArgs) {
         self.groups.add(&record);
-        self.findings.add(&record);
         self.capacity.add(&record);
         self.cache.add(&record);
         if let Some(sessions) = &mut self.sessions {

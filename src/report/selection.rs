@@ -1,5 +1,6 @@
 //! Reads logs through the filters that `report` and `export` share.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
@@ -8,10 +9,10 @@ use jiff::Timestamp;
 use super::diagnostic::print_diagnostic;
 use super::error::ReportError;
 use super::filter::{Condition, has_id};
-use super::join::Corrections;
 use super::key::RecordKey;
 use super::log::{FileStats, LogSource};
 use super::metric::parse_time;
+use super::records::Records;
 use super::warmup::{Warmup, WarmupCutoff, WarmupScan};
 use crate::record::Record;
 
@@ -89,6 +90,8 @@ pub struct Selection<'a> {
     /// What tells this run from another in the same logs. Each has a warm-up of its own.
     pub included: Vec<Condition>,
     pub excluded: Vec<Condition>,
+    /// The same by time.
+    pub period: Range<Timestamp>,
     /// What is applied after the warm-up.
     pub conditions: Vec<Condition>,
     pub id: Option<&'a str>,
@@ -114,6 +117,7 @@ impl<'a> Selection<'a> {
             filters,
             included: Vec::new(),
             excluded: Vec::new(),
+            period: Timestamp::MIN..Timestamp::MAX,
             conditions: filters.conditions.clone(),
             id: None,
             session: None,
@@ -121,9 +125,19 @@ impl<'a> Selection<'a> {
         }
     }
 
+    /// Whether the logs will be read more than once.
+    pub fn rereads(&self) -> bool {
+        self.filters.skip_warmup.is_some() || self.filters_by_finding()
+    }
+
+    fn filters_by_finding(&self) -> bool {
+        self.keys.iter().any(|key| key.needs_diagnosis())
+    }
+
     fn is_in_run(&self, record: &Record) -> bool {
         self.filters.since.is_none_or(|since| record.start >= since)
             && self.filters.until.is_none_or(|until| record.start < until)
+            && self.period.contains(&record.start)
             && Condition::all_hold(&self.included, record)
             && (self.excluded.is_empty() || !Condition::all_hold(&self.excluded, record))
     }
@@ -134,8 +148,13 @@ impl<'a> Selection<'a> {
         sources: &[LogSource],
         mut each: impl FnMut(Record, bool),
     ) -> Result<InputStats, ReportError> {
-        let bar = progress_bar(sources, 1 + u64::from(self.filters.skip_warmup.is_some()));
-        let corrections = Corrections::find(sources)?;
+        let passes = 1
+            + u64::from(self.filters.skip_warmup.is_some())
+            + u64::from(self.filters_by_finding());
+        let bar = progress_bar(sources, passes);
+        let records = Records::open(sources, &bar)?;
+        let findings =
+            if self.filters_by_finding() { records.find_losses()? } else { Default::default() };
         let mut warmup = self.find_warmup(sources, &bar)?;
         let mut input = InputStats {
             name: self.name(sources),
@@ -147,24 +166,21 @@ impl<'a> Selection<'a> {
                 .collect(),
             ..InputStats::default()
         };
-        for source in sources {
-            let file = source.read(&bar, |mut record| {
-                corrections.apply(&mut record);
-                input.absent_labels.retain(|label| !record.labels.contains_key(&**label));
-                let in_run = self.is_in_run(&record);
-                let is_warmup = in_run && warmup.skips(record.start);
-                let selected = in_run
-                    && !is_warmup
-                    && Condition::all_hold(&self.conditions, &record)
-                    && self.id.is_none_or(|id| has_id(&record, id))
-                    && self.session.is_none_or(|id| record.is_in_session(id));
-                input.warmup_skipped += u64::from(is_warmup);
-                input.selected += u64::from(selected);
-                each(record, selected);
-            })?;
-            input.files.push(file);
-        }
-        Ok(input)
+        let files = records.read(|mut record| {
+            record.context.findings = findings.get(&record.span_id).copied().unwrap_or(0);
+            input.absent_labels.retain(|label| !record.labels.contains_key(&**label));
+            let in_run = self.is_in_run(&record);
+            let is_warmup = in_run && warmup.skips(record.start);
+            let selected = in_run
+                && !is_warmup
+                && Condition::all_hold(&self.conditions, &record)
+                && self.id.is_none_or(|id| has_id(&record, id))
+                && self.session.is_none_or(|id| record.is_in_session(id));
+            input.warmup_skipped += u64::from(is_warmup);
+            input.selected += u64::from(selected);
+            each(record, selected);
+        })?;
+        Ok(InputStats { files, ..input })
     }
 
     fn find_warmup(
@@ -193,6 +209,10 @@ impl<'a> Selection<'a> {
         let list =
             |all: &[Condition]| all.iter().map(Condition::to_string).collect::<Vec<_>>().join(", ");
         match (&self.included[..], &self.excluded[..]) {
+            _ if self.period.start > Timestamp::MIN => {
+                format!("{files} (from {})", self.period.start)
+            }
+            _ if self.period.end < Timestamp::MAX => format!("{files} (until {})", self.period.end),
             ([], []) => files,
             ([], excluded) => format!("{files} (except {})", list(excluded)),
             (included, _) => format!("{files} ({})", list(included)),
@@ -223,6 +243,7 @@ impl<'a> Selection<'a> {
             ("--since", self.filters.since.is_some()),
             ("--until", self.filters.until.is_some()),
             ("--baseline-where", self.included.len() + self.excluded.len() > 0),
+            ("--baseline-until", self.period != (Timestamp::MIN..Timestamp::MAX)),
             ("--skip-warmup", self.filters.skip_warmup.is_some()),
             ("--where", !self.filters.conditions.is_empty()),
         ];

@@ -57,6 +57,7 @@ fn a_long_prompt_is_prefilled_in_chunks_that_slow_every_step() {
         time_per_prefill_token: MS,
         max_prefill_tokens: 100,
         max_sequences: 3,
+        kv_tokens: u32::MAX,
     });
     for (id, tokens) in [(1, 20), (2, 210), (3, 5), (4, 5)] {
         scheduler.add(id, tokens);
@@ -65,6 +66,7 @@ fn a_long_prompt_is_prefilled_in_chunks_that_slow_every_step() {
         duration: MS * ms,
         prefills: prefills.into(),
         outputs: outputs.into(),
+        preempted: Vec::new(),
     };
     assert_eq!(scheduler.step(), step(110, &[(1, 20), (2, 80)], &[1]));
     assert_eq!(scheduler.step(), step(110, &[(2, 100)], &[1]));
@@ -72,4 +74,23 @@ fn a_long_prompt_is_prefilled_in_chunks_that_slow_every_step() {
     assert_eq!(scheduler.step(), step(10, &[], &[1, 2, 3]));
     scheduler.remove(2);
     assert_eq!(scheduler.step(), step(15, &[(4, 5)], &[1, 3, 4]));
+}
+
+#[test]
+fn a_full_kv_cache_preempts_the_latest_sequence_and_admits_nobody() {
+    let mut scheduler = BatchScheduler::new(SchedulerConfig {
+        step_time: MS,
+        time_per_sequence: Duration::ZERO,
+        time_per_prefill_token: Duration::ZERO,
+        max_prefill_tokens: 100,
+        max_sequences: 8,
+        kv_tokens: 24,
+    });
+    (1..=3).for_each(|id| scheduler.add(id, 10));
+    assert_eq!(scheduler.step().outputs, [1, 2]);
+    assert_eq!(scheduler.step().outputs, [1, 2]);
+    let step = scheduler.step();
+    assert_eq!((step.outputs, step.preempted), (vec![1], vec![2]));
+    scheduler.remove(1);
+    assert_eq!(scheduler.step().prefills, [(2, 12), (3, 10)]);
 }

@@ -15,7 +15,7 @@ impl From<Note> for NoteHelp {
         let (meaning, action) = match note {
             Note::Stalled => (
                 "The stream went silent after its output had begun.",
-                "Look on the server for preemption, a full KV cache or a long prefill at that time.",
+                "The findings say whether a prefill, preemption or the whole engine was the cause.",
             ),
             Note::ToolCallGap => (
                 "A long gap ended in a tool call. Some servers hold the arguments back.",
@@ -23,7 +23,7 @@ impl From<Note> for NoteHelp {
             ),
             Note::ColdStart => (
                 "The server had to load the model first, and TTFT includes that.",
-                "Keep the model loaded; raise OLLAMA_KEEP_ALIVE for Ollama, or `ttl` for llama-swap.",
+                "If it is common, the cold_start finding says why the model was unloaded.",
             ),
             Note::HiddenReasoning => (
                 "The model reasoned without streaming it, so that time counts as waiting.",
@@ -106,11 +106,19 @@ impl From<Note> for NoteHelp {
             ),
             Note::DelayedByPrefill => (
                 "The stream paused while its engine processed another request's prompt.",
-                "Lower the server's prefill chunk size, or send long prompts to other replicas.",
+                "Short prompts do this too. If it is worth acting on, a finding names the cause.",
             ),
             Note::DelayedOthers => (
                 "Other streams on the same engine paused while this prompt was processed.",
                 "Shorten the prompt, keep its prefix cacheable, or send it to a separate replica.",
+            ),
+            Note::Queued => (
+                "The request waited for the engine before its prompt was processed.",
+                "The queueing finding says which limit it waited for.",
+            ),
+            Note::RepeatedRequest => (
+                "The same prompt was sent shortly before, and that attempt failed or was abandoned.",
+                "If it is common, compare the client's timeout with the time that a reply takes.",
             ),
             Note::UnknownFormat => (
                 "The reply is in a format that streamtap does not know, so it has no token figures.",

@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::units::count;
 use crate::record::{ChangeKind, ChangedIn, Prefix, PrefixVerdict};
 
 /// Why prompts missed the cache. It is a closed set, so it can key a table.
@@ -87,10 +88,7 @@ fn describe_change(prefix: &Prefix) -> String {
         (Some(ChangeKind::ReasoningRemoved), _) => format!("the reasoning of {item} was removed"),
         (_, Some(0)) => format!("{item} changed within its first 1 KiB"),
         (_, Some(offset)) => {
-            format!(
-                "{item} changed in the 1 KiB that follows its first {} bytes",
-                indicatif::HumanCount(offset)
-            )
+            format!("{item} changed in the 1 KiB that follows its first {} bytes", count(offset))
         }
         (_, None) => format!("{item} changed"),
     }
@@ -101,7 +99,7 @@ pub fn explain_prefix(prefix: &Prefix) -> String {
     let what = describe_prefix(prefix);
     let Some(cause) = MissCause::of(prefix) else { return what };
     let cost = prefix.missed_tokens.map_or_else(String::new, |tokens| {
-        format!(", which cost about {} cached tokens", indicatif::HumanCount(tokens))
+        format!(", which cost about {} cached tokens", count(tokens))
     });
     format!("{what}{cost}; {}", cause.action())
 }

@@ -1,7 +1,7 @@
 //! Totals and distributions of a set of records.
 
 use super::{Figure, Ratio, Sketch, abandoned_wait, finish, hang, is_exact};
-use crate::record::{Finish, Note, Outcome, Record, TokenSource};
+use crate::record::{Finish, Note, Outcome, Part, Record, TokenSource};
 
 /// Everything about a set of records that simply adds up.
 #[derive(Debug, Clone, Default)]
@@ -18,6 +18,8 @@ pub struct Totals {
     unchecked_replies: u64,
     cache_reports: CacheReports,
     output_by_source: [u64; TokenSource::ALL.len()],
+    /// The seconds in each part of the breakdown, or `None` if no request showed that part.
+    time: [Option<f64>; Part::ALL.len()],
     /// Token totals. Each is `None` until a record has that count.
     pub input: Option<u64>,
     pub cached: Option<u64>,
@@ -60,6 +62,9 @@ impl Totals {
         self.requests += 1;
         self.outcomes[record.outcome as usize] += 1;
         record.notes.iter().for_each(|note| self.notes[note as usize] += 1);
+        for (part, time) in record.breakdown.iter().flat_map(|breakdown| breakdown.parts()) {
+            *self.time[part as usize].get_or_insert(0.0) += time.seconds();
+        }
         self.abandoned += u64::from(abandoned_wait(record).is_some());
         self.hung += u64::from(hang(record).is_some());
         if let Some((source, tokens)) = record.token_source.zip(record.output_tokens) {
@@ -90,6 +95,9 @@ impl Totals {
         self.requests += other.requests;
         self.abandoned += other.abandoned;
         self.hung += other.hung;
+        for (own, other) in self.time.iter_mut().zip(other.time) {
+            *own = other.map(|other| own.unwrap_or(0.0) + other).or(*own);
+        }
         add_each(&mut self.outcomes, &other.outcomes);
         add_each(&mut self.notes, &other.notes);
         add_each(&mut self.output_by_source, &other.output_by_source);
@@ -106,6 +114,11 @@ impl Totals {
 
     pub fn outcomes(&self) -> impl Iterator<Item = (Outcome, u64)> {
         Outcome::ALL.iter().copied().zip(self.outcomes)
+    }
+
+    /// Where the time went, in seconds.
+    pub fn time(&self) -> impl Iterator<Item = (Part, Option<f64>)> + Clone {
+        Part::ALL.iter().copied().zip(self.time)
     }
 
     pub fn finishes(&self) -> impl Iterator<Item = (Finish, u64)> {

@@ -17,6 +17,7 @@ import chat
 import otlp
 from deployed import DEPLOY, LocalDeployment
 from harness import install, streamtap
+from harness.backends import Nginx
 from harness.process import Service, free_port, http, run
 from harness.servers import LlamaServer
 from harness.streamtap import binary
@@ -124,14 +125,7 @@ def nginx(folder: Path, first: str, second: str) -> tuple[Service, str]:
     ports = {"8080": url, "8400": first, "8410": second}
     text = (DEPLOY / "nginx" / "retry.conf").read_text()
     text = re.sub(r"127.0.0.1:(\d+)", lambda found: ports[found[1]].removeprefix("http://"), text)
-    temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-    paths = "".join(f"{kind}_temp_path {kind};" for kind in temporary)
-    main = "daemon off; master_process off; pid nginx.pid; events {}"
-    (folder / "nginx.conf").write_text(f"{main} http {{ access_log off; {paths}\n{text} }}")
-    command = [install.system_program("nginx", "nginx"), "-p", folder, "-c", "nginx.conf"]
-    service = Service([*command, "-e", "stderr"], folder)
-    service.wait_for("its socket", (folder / "nginx.pid").exists)
-    return service, url
+    return Nginx(folder, text), url
 
 
 @pytest.mark.parametrize(("fault", "status"), [("unreachable", 200), ("truncated", 502)])

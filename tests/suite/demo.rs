@@ -61,7 +61,7 @@ fn the_demo_shows_every_kind_of_request_and_sums_up_after_ctrl_c() {
     let wanted = "completed http_error stream_error cancelled_waiting cancelled_reasoning stalled \
         tool_calls demo-reasoner-32b demo-coder-14b demo-chat-8b usage events streamed_false \
         /reasoning_ms /cached_input_tokens /server/queue_ms /server/prefill_ms search support \
-        reused prompt_changed header inferred";
+        queued reused prompt_changed header inferred";
     let mut missing: BTreeSet<_> = wanted.split(' ').map(String::from).collect();
     let mut demo = Demo::start();
     let mut records = BufReader::new(demo.0.stdout.take().unwrap()).lines();

@@ -21,6 +21,7 @@ import {
   verdictTag,
 } from "./parts.js";
 import { sessionIdOf, sessionTable } from "./session.js";
+import { breakdownOf } from "./shares.js";
 
 const PREFIX_NOTES = ["prompt_changed", "cache_not_reused"];
 
@@ -96,12 +97,13 @@ function plain(value) {
  * @param {string} request.model
  * @param {(Node | string)[]} request.status
  * @param {Stage[]} request.stages
+ * @param {Node[]} request.parts
  * @param {Record<string, string>} request.facts
  * @param {Node[]} request.notes
  * @param {Node[]} request.turns
  * @param {{trace_id: string}} request.keys
  */
-function show({ model, status, stages, facts, notes, turns, keys }) {
+function show({ model, status, stages, parts, facts, notes, turns, keys }) {
   fill(find("detail-title", HTMLElement), model);
   const legend = stages.filter(({ name }) => name !== "pause").map((stage) => el("span", `key ${stage.tone}`, describe(stage)));
   const figures = Object.entries(facts).map(([name, value]) => el("div", "", el("span", "faint", name), el("p", "", value)));
@@ -110,6 +112,7 @@ function show({ model, status, stages, facts, notes, turns, keys }) {
     body,
     el("p", "faint", ...status),
     el("div", "", timeline(stages), el("p", "legend", ...legend)),
+    el("div", "breakdown", ...parts),
     el("div", "facts", ...figures),
     el("div", "explanations", ...notes),
     el("div", "session", ...turns),
@@ -162,6 +165,7 @@ export function openFinished(request, view) {
     model: modelOf(record),
     status: [outcomeTag(record), ` This ${record.api} request began at ${clock(record.start)} and ${status}.`],
     stages: finishedStages(request),
+    parts: [el("h3", "", "Where the time went"), ...breakdownOf(record)],
     facts: {
       TTFT: latency(request, "ttft_ms", "At least "),
       "First answer": latency(request, "first_answer_ms", "At least "),
@@ -189,6 +193,7 @@ export function openUnfinished(request) {
     model: request.model ?? DASH,
     status: [phaseTag(request), ` This ${request.api} request is still open.`],
     stages: openStages(request),
+    parts: [],
     facts: {
       TTFT: request.ttft_ms === null && request.streaming ? `At least ${time(request.age_ms)}` : time(request.ttft_ms),
       "First answer": time(request.first_answer_ms),

@@ -9,6 +9,7 @@ import { instructions } from "./empty.js";
 import { showFigures } from "./figures.js";
 import { showLists } from "./lists.js";
 import { showProblems } from "./problems.js";
+import { showTime } from "./shares.js";
 import { showTimeline } from "./timeline.js";
 import { showUnmeasured } from "./unmeasured.js";
 
@@ -48,6 +49,7 @@ function show(view) {
     shownProxies = JSON.stringify(view.proxies);
     fill(find("how", HTMLElement), ...view.proxies.map(instructions));
   }
+  showTime(view);
   showFigures(view);
   showCacheMisses(view);
   showTimeline(view);

@@ -15,6 +15,7 @@
  * @property {Record<string, number>} finishes
  * @property {Record<string, number>} outcomes
  * @property {Record<string, number>} notes
+ * @property {[part: string, seconds: number][]} time
  * @property {Percentiles} ttft
  * @property {Percentiles} first_answer
  * @property {Percentiles} tpot
@@ -61,6 +62,8 @@
  * @property {Figure} first_answer_ms
  * @property {Figure} tpot_ms
  * @property {number} duration_ms
+ * @property {Record<string, Figure | string> | null} breakdown
+ * @property {Record<string, Figure>} server
  * @property {{max: number} | null} itl_ms
  * @property {{total_ms: number, longest: {at: number, ms: number}[]} | null} pauses
  * @property {Figure} input_tokens
@@ -135,6 +138,7 @@
  * @property {number} step_seconds
  * @property {{kind: string, requests: number, seconds: number | null, text: string}[]} findings
  * @property {string} no_findings
+ * @property {{at: string, text: string}[]} changes
  * @property {Miss[]} cache_misses
  * @property {string[]} verdicts
  * @property {Stretch} total

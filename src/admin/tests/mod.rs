@@ -49,7 +49,10 @@ fn record(model: &str, ttft_ms: Option<u64>) -> Record {
 }
 
 fn add(admin: &Admin, now: Instant, record: &Record, gaps: &[u32]) {
-    admin.history.add(now, record.clone().into(), gaps);
+    let mut record = record.clone();
+    crate::diagnosis::settle_alone(&mut record);
+    admin.live.ledger.add(now, &record);
+    admin.history.add(now, record.into(), gaps);
 }
 
 fn at(admin: &Admin, seconds: u64) -> Instant {

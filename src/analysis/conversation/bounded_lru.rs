@@ -54,6 +54,10 @@ impl<V: HeapSize> BoundedLru<V> {
         self.evict();
     }
 
+    pub fn remove(&mut self, key: u64) {
+        self.bytes -= self.entries.pop(&key).as_ref().map_or(0, Self::bytes_of);
+    }
+
     /// Makes the entry the first to go.
     pub fn demote(&mut self, key: u64) {
         self.entries.demote(&key);

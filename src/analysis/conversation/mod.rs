@@ -16,7 +16,7 @@ mod turns;
 mod verdict;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ahash::HashMap;
 
@@ -32,7 +32,12 @@ use super::shrink::shrink_after_peak;
 use super::{Analyzer, TrackedRequest};
 use crate::config::Settings;
 use crate::digest::{ConversationFacts, SessionClaim, chain, hash_bytes};
-use crate::record::{LinkKind, Outcome, Record, Session, SpanId, SpanLink, TraceId};
+use crate::record::{LinkKind, Note, Outcome, Record, Session, SpanId, SpanLink, TraceId};
+
+/// The SDKs wait for at most a minute between two attempts.
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(65);
+/// A client's next attempt can arrive before its close of the last one does.
+const RETRY_OVERLAP: Duration = Duration::from_millis(100);
 
 /// A request that has had no output yet.
 struct WaitingRequest {
@@ -57,6 +62,8 @@ pub struct ConversationAnalyzer {
     turns: TurnStore,
     /// By engine and model.
     granularities: BoundedLru<CacheGranularity>,
+    /// By the hash of the whole prompt.
+    failures: BoundedLru<FailedAttempt>,
     signer: Option<PrefixSigner>,
     has_replicas: bool,
     /// The pipeline bounds these two, and finishes every request that it starts.
@@ -70,14 +77,24 @@ impl HeapSize for CacheGranularity {
     }
 }
 
+/// When a request that did not complete ended.
+struct FailedAttempt(Instant);
+
+impl HeapSize for FailedAttempt {
+    fn heap_bytes(&self) -> usize {
+        0
+    }
+}
+
 impl ConversationAnalyzer {
     pub fn new(settings: &Settings) -> Self {
         let Settings { measure, limits, .. } = settings;
         let share = |sixty_fourths| limits.prefix_memory / 64 * sixty_fourths;
         Self {
             index: PrefixIndex::new(share(28)),
-            turns: TurnStore::new(share(35)),
+            turns: TurnStore::new(share(34)),
             granularities: BoundedLru::new(share(1)),
+            failures: BoundedLru::new(share(1)),
             signer: measure.hash_key.as_ref().map(|key| PrefixSigner::new(key.0.as_bytes())),
             has_replicas: measure.replica_header.is_some(),
             waiting: HashMap::default(),
@@ -87,7 +104,7 @@ impl ConversationAnalyzer {
 
     /// What counts against the limit.
     pub fn bytes(&self) -> usize {
-        self.index.bytes() + self.turns.bytes() + self.granularities.bytes()
+        self.index.bytes() + self.turns.bytes() + self.granularities.bytes() + self.failures.bytes()
     }
 
     /// Looks a request up. If its engine had `processed` it by some time, also remembers it.
@@ -193,6 +210,30 @@ impl ConversationAnalyzer {
         });
     }
 
+    fn note_repeat(
+        &mut self,
+        request: &TrackedRequest,
+        placed: &PlacedRequest,
+        record: &mut Record,
+    ) {
+        let Some(lookup) = placed.lookup.as_ref().filter(|it| it.outline.summary.end.weight > 0)
+        else {
+            return;
+        };
+        let prompt = chain(lookup.outline.summary.end.hash, request.upstream_key());
+        let is_recent = |&&FailedAttempt(end): &&FailedAttempt| {
+            end <= request.start + RETRY_OVERLAP && request.start <= end + MAX_RETRY_DELAY
+        };
+        record
+            .notes
+            .extend(self.failures.peek(prompt).filter(is_recent).map(|_| Note::RepeatedRequest));
+        if record.outcome.is_error() || record.outcome == Outcome::Cancelled {
+            self.failures.insert(prompt, FailedAttempt(request.start + record.duration_ms));
+        } else {
+            self.failures.remove(prompt);
+        }
+    }
+
     fn fill_prefix(
         &mut self,
         request: &TrackedRequest,
@@ -231,7 +272,7 @@ impl ConversationAnalyzer {
 
 impl Analyzer for ConversationAnalyzer {
     fn started(&mut self, request: &mut TrackedRequest) {
-        let ConversationFacts { digest, session, previous_response, has_stored_history } =
+        let ConversationFacts { digest, session, previous_response, has_stored_history, .. } =
             std::mem::take(&mut request.conversation);
         let model = request.model.as_deref();
         let outline = digest.map(|it| Outline::new(Arc::new(it), model, StoredHistory::None));
@@ -260,6 +301,7 @@ impl Analyzer for ConversationAnalyzer {
         shrink_after_peak(&mut self.placed);
         self.fill_session(request, &placed, record);
         self.fill_prefix(request, &placed, record);
+        self.note_repeat(request, &placed, record);
         self.turns.modify(request.span_id, |turn| {
             (turn.end, turn.input_tokens) = (Some(end), record.input_tokens);
         });

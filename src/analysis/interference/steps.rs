@@ -6,7 +6,8 @@
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use crate::measure::{LongGap, pause_threshold};
+use crate::measure::LongGap;
+use crate::record::pause_threshold;
 use crate::record::{Micros, SpanId};
 
 /// A pause is compared with this many of the latest steps, so its cost is constant.

@@ -7,7 +7,9 @@ use super::*;
 use crate::record::Api;
 
 const REFERENCE: &str = include_str!("../../../config/reference.toml");
+/// Files like these two are on users' disks. Never edit them to make a test pass.
 const FORMAT_0_1: &str = include_str!("format-0.1.toml");
+const LATEST_RELEASE: &str = include_str!("release-34798f2.toml");
 
 fn dotted_keys(table: &toml::Table, prefix: &str, keys: &mut BTreeSet<String>) {
     for (key, value) in table {
@@ -51,6 +53,13 @@ fn the_listing_reads_back_as_the_same_settings() {
     let first = file(FORMAT_0_1.replace("x-org = \"ml\", ", "")).checking();
     let second = file(first.load().listing).checking();
     assert_eq!(format!("{:#?}", first.settings()), format!("{:#?}", second.settings()));
+}
+
+#[test]
+fn a_file_with_every_key_of_the_latest_release_is_valid() {
+    let Settings { instance, labels, shutdown, .. } = file(LATEST_RELEASE).checking().settings();
+    assert_eq!((&*instance, labels.len()), ("gpu-node-1", 4));
+    assert_eq!(shutdown.drain, Duration::from_secs(24));
 }
 
 #[test]

@@ -41,7 +41,6 @@ impl BodyIds {
 
     pub fn into_facts(self) -> ConversationFacts {
         ConversationFacts {
-            digest: None,
             session: self.session.map(|id| SessionClaim {
                 thread: self.thread.filter(|thread| *thread != id),
                 id,
@@ -50,6 +49,7 @@ impl BodyIds {
             }),
             previous_response: self.previous_response,
             has_stored_history: self.has_stored_history,
+            ..ConversationFacts::default()
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Where each API's request holds the parts of its prompt, and the ids of its conversation.
 
-use crate::record::Api;
+use crate::record::{Api, Feature};
 
 /// The members of an object that matter, by key.
 pub type PromptLayout = &'static [(&'static str, Member)];
@@ -17,6 +17,8 @@ pub enum Member {
     RawPrompt,
     /// Its presence means that the server adds a history which the body does not hold.
     StoredHistory,
+    /// A list of images beside the prompt.
+    Images,
     Id(IdField),
     /// An object with a layout of its own.
     Within(PromptLayout),
@@ -97,7 +99,7 @@ const BEDROCK: PromptLayout = &[
 ];
 
 const OLLAMA_GENERATE: PromptLayout =
-    &[("prompt", RawPrompt), ("system", System), ("context", StoredHistory)];
+    &[("prompt", RawPrompt), ("system", System), ("context", StoredHistory), ("images", Images)];
 
 /// Several of these APIs share a path, so one layout serves them all.
 const COMPLETION: PromptLayout = &[
@@ -155,6 +157,16 @@ pub fn message_member(key: &[u8]) -> MessageMember {
         b"id" | b"status" | b"annotations" | b"logprobs" => MessageMember::Ignored,
         _ if is_cache_marker(key) => MessageMember::Ignored,
         _ => MessageMember::Other,
+    }
+}
+
+/// The kind of media that a part's type, a key of a part or a MIME type names.
+pub fn media_kind(name: &[u8]) -> Option<Feature> {
+    match name.split(|&byte| matches!(byte, b'/' | b'\\')).next()? {
+        b"image" | b"images" | b"image_url" | b"input_image" => Some(Feature::Images),
+        b"audio" | b"audio_url" | b"input_audio" => Some(Feature::Audio),
+        b"document" | b"file" | b"input_file" | b"application" => Some(Feature::Documents),
+        _ => None,
     }
 }
 

@@ -48,7 +48,11 @@ impl PromptReader {
 
     pub fn finish(&mut self) -> ConversationFacts {
         let digest = self.visitor.builder.finish().filter(|_| self.walker.is_complete());
-        ConversationFacts { digest, ..std::mem::take(&mut self.visitor.ids).into_facts() }
+        ConversationFacts {
+            digest,
+            media: self.visitor.media,
+            ..std::mem::take(&mut self.visitor.ids).into_facts()
+        }
     }
 }
 

@@ -5,6 +5,7 @@ use smallvec::SmallVec;
 use super::ids::BodyIds;
 use super::layout::{self, IdField, Member, MessageMember, PromptLayout};
 use crate::digest::{DigestBuilder, PromptSection, Role, chain, hash_bytes};
+use crate::record::{Feature, Features};
 use crate::tap::{JsonKind, JsonVisitor, decode_canonical};
 
 /// The most that is read of an id or a role. Claude Code's `metadata.user_id` has about 200 bytes.
@@ -39,7 +40,11 @@ enum Place {
         elements: u32,
         is_media: bool,
         is_reasoning: bool,
+        /// The kind of media that it is, once it is seen to hold anything.
+        media: Option<Feature>,
+        is_mime_type: bool,
     },
+    Images,
     Role,
     Type,
     Id(IdField),
@@ -57,6 +62,7 @@ struct PromptLevel {
 pub struct PromptVisitor {
     pub builder: DigestBuilder,
     pub ids: BodyIds,
+    pub media: Features,
     layout: PromptLayout,
     levels: SmallVec<[PromptLevel; 8]>,
     capture: SmallVec<[u8; 64]>,
@@ -68,6 +74,7 @@ impl PromptVisitor {
         Self {
             builder: DigestBuilder::default(),
             ids: BodyIds::default(),
+            media: Features::default(),
             layout,
             levels: SmallVec::new(),
             capture: SmallVec::new(),
@@ -95,6 +102,7 @@ impl PromptVisitor {
                 self.ids.has_stored_history = true;
                 return None;
             }
+            (Member::Images, JsonKind::Array) => return inner(Place::Images),
             _ if self.builder.is_abandoned() => return None,
             (Member::Tools, JsonKind::Array) => {
                 (PromptSection::Tools, Place::List(PromptSection::Tools, 0))
@@ -145,6 +153,8 @@ impl PromptVisitor {
                 elements: 0,
                 is_media: layout::is_media(key),
                 is_reasoning: member == MessageMember::Reasoning,
+                media: layout::media_kind(key),
+                is_mime_type: false,
             }),
         }
     }
@@ -163,6 +173,10 @@ impl PromptVisitor {
             &mut Place::Layout(layout) => return self.enter_member(layout, key, kind),
             &mut Place::IdObject(field) if key == b"id" && kind == JsonKind::String => {
                 Place::Id(field)
+            }
+            Place::Images => {
+                self.media.insert(Feature::Images);
+                return None;
             }
             _ if self.builder.is_abandoned() => return None,
             Place::List(section, next) => {
@@ -188,7 +202,7 @@ impl PromptVisitor {
             Place::Schema if parent.item.is_some() && layout::is_cache_marker(key) => return None,
             Place::Schema => self.schema(key, kind),
             Place::Attribute { .. } if kind == JsonKind::Null => return None,
-            Place::Attribute { path, elements, is_media, is_reasoning } => {
+            Place::Attribute { path, elements, is_media, is_reasoning, media, .. } => {
                 *elements = elements.saturating_add(1);
                 let step = if key.is_empty() { u64::from(*elements) } else { hash_bytes(key) };
                 Place::Attribute {
@@ -196,6 +210,8 @@ impl PromptVisitor {
                     elements: 0,
                     is_media: *is_media || layout::is_media(key),
                     is_reasoning: *is_reasoning,
+                    media: *media,
+                    is_mime_type: matches!(key, b"mimeType" | b"mime_type"),
                 }
             }
             _ => return None,
@@ -214,6 +230,7 @@ impl PromptVisitor {
     fn read_type(&mut self) {
         let name = &self.capture[..];
         let is_reasoning = matches!(name, b"reasoning" | b"redacted_thinking" | b"thought");
+        self.media.extend(layout::media_kind(name));
         let is_whole_item = self.levels.last().is_some_and(|level| level.item.is_some());
         self.builder.item.has_reasoning |= is_reasoning;
         if is_whole_item && (is_reasoning || name.ends_with(b"_call") || name == b"model_output") {
@@ -243,7 +260,14 @@ impl JsonVisitor for PromptVisitor {
                 self.builder.push_text(bytes);
             }
             Place::Schema => self.builder.push_text(bytes),
-            Place::Attribute { .. } => self.builder.push_attribute(bytes),
+            Place::Attribute { media, is_mime_type, .. } => {
+                self.media.extend(*media);
+                self.builder.push_attribute(bytes);
+                if *is_mime_type {
+                    let room = MAX_CAPTURE - self.capture.len();
+                    self.capture.extend_from_slice(&bytes[..bytes.len().min(room)]);
+                }
+            }
             _ => {
                 let room = MAX_CAPTURE - self.capture.len();
                 self.capture.extend_from_slice(&bytes[..bytes.len().min(room)]);
@@ -256,7 +280,10 @@ impl JsonVisitor for PromptVisitor {
         let Some(PromptLevel { place, item }) = self.levels.pop() else { return };
         match place {
             Place::Schema if item.is_none() => self.builder.push_text(&[SEPARATOR]),
-            Place::Attribute { path, elements: 0, is_media, is_reasoning } => {
+            Place::Attribute {
+                path, elements: 0, is_media, is_reasoning, is_mime_type, ..
+            } => {
+                self.media.extend(layout::media_kind(&self.capture).filter(|_| is_mime_type));
                 let has_content = self.builder.end_attribute(path, is_media);
                 self.builder.item.has_reasoning |= has_content && is_reasoning;
             }

@@ -5,13 +5,14 @@ use http::HeaderMap;
 use super::MeterConfig;
 use crate::dialect::PromptReader;
 use crate::digest::{ConversationFacts, SessionClaim};
-use crate::record::Api;
+use crate::record::{Api, Features};
 use crate::tap::MemoryReservation;
 
 pub struct ConversationScan {
     /// Its buffers are freed once the body has passed.
     reader: Option<Box<PromptReader>>,
     from_headers: Option<SessionClaim>,
+    media: Features,
     /// Covers the digest, which the analysis holds for as long as the request is open.
     memory: MemoryReservation,
 }
@@ -25,6 +26,7 @@ impl ConversationScan {
                 config.label_length,
             ))),
             from_headers: config.session_headers.claim(headers),
+            media: Features::default(),
             memory: config.reserve_memory(),
         }
     }
@@ -35,9 +37,16 @@ impl ConversationScan {
         }
     }
 
+    /// The kinds of media in the prompt.
+    pub fn media(&mut self) -> Features {
+        self.take();
+        self.media
+    }
+
     /// A body that has not ended by now yields no digest.
     pub fn take(&mut self) -> ConversationFacts {
         let mut facts = self.reader.take().map(|mut reader| reader.finish()).unwrap_or_default();
+        self.media.extend(facts.media.iter());
         if let Some(mut claim) = self.from_headers.take() {
             // Over a WebSocket, the headers serve many requests and the body names the thread.
             let in_body = facts.session.take().filter(|in_body| in_body.id == claim.id);

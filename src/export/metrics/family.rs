@@ -17,11 +17,11 @@ use super::{buckets, lean};
 use crate::config::Settings;
 use crate::export::conventions::ErrorType;
 use crate::export::names::{MetricDefinition, MetricKind, attribute};
-use crate::record::{Finish, Note, Outcome, Record, TokenSource};
+use crate::record::{Finish, Note, Outcome, Part, Record, TokenSource};
 use crate::stats::MissCause;
 
-/// One record adds to two series of the token metrics.
-const MAX_RECENT_SERIES: usize = 2;
+/// One record adds to a series for each part of its breakdown.
+const MAX_RECENT_SERIES: usize = Part::ALL.len();
 
 /// The series that a metric may have before values become `_OTHER`: 2,000 by default.
 pub fn series_limit(settings: &Settings) -> usize {
@@ -36,6 +36,7 @@ pub enum ExtraAttributes {
     Outcome(Outcome),
     Finish(Finish),
     Note(Note),
+    Part(Part),
     Miss(MissCause),
     Prompt { size: &'static str, cache_share: Option<&'static str> },
     Source(TokenSource),
@@ -60,6 +61,7 @@ impl ExtraAttributes {
             Self::Error(error) => vec![KeyValue::new(attribute::ERROR_TYPE, error.name())],
             Self::Outcome(outcome) => one(attribute::OUTCOME, outcome.name()),
             Self::Finish(finish) => one(attribute::FINISH, finish.name()),
+            Self::Part(part) => one(attribute::PART, part.name()),
             Self::Note(note) => one(attribute::NOTE, note.name()),
             Self::Miss(MissCause { verdict, changed_in }) => {
                 let place = changed_in.map(|place| one(attribute::PREFIX_CHANGED_IN, place.name()));
@@ -164,7 +166,7 @@ impl MetricFamily {
         key: &SeriesKey,
         extra: ExtraAttributes,
     ) -> &BoundSeries {
-        let recent = self.recent.iter().find(|recent| recent.0 == *key && recent.1 == extra);
+        let recent = self.recent.iter().find(|recent| recent.1 == extra && recent.0 == *key);
         if let Some(&(.., index)) = recent {
             return &self.series[index];
         }

@@ -10,6 +10,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::metrics::{AsyncInstrument, Meter};
 
 use super::series_key::{SeriesKey, SeriesKeyResolver};
+use crate::diagnosis::FindingKind;
 use crate::export::drops::DropCounters;
 use crate::export::names::{MetricDefinition, MetricKind, STATUS_CLASSES, attribute, metric};
 use crate::live::LiveRequests;
@@ -81,6 +82,7 @@ impl ObservableMetrics {
         self.add(meter, metric::DROPPED, Self::dropped);
         self.add(meter, metric::PASSTHROUGH, Self::passthrough_requests);
         self.add(meter, metric::UPSTREAM_SILENCE, Self::upstream_silence);
+        self.add(meter, metric::LOST_TIME, Self::lost_time);
         self.add(meter, metric::ACTIVE_REQUESTS, |this, observer| {
             for (attributes, stats) in this.open_requests() {
                 for (phase, count) in Phase::ALL.iter().zip(stats.by_phase) {
@@ -128,6 +130,22 @@ impl ObservableMetrics {
                     KeyValue::new(attribute::STATUS_CLASS, class),
                 ];
                 observer.observe(count.load(Relaxed) as f64, &attributes);
+            }
+        }
+    }
+
+    /// Every cause has a series from the start, so that Prometheus sees its first loss as a rise.
+    fn lost_time(&self, observer: AsyncObserver) {
+        let lost = self.live.ledger.lost_time(Instant::now(), self.live.is_idle());
+        let resolver = self.resolver.read().unwrap_or_else(PoisonError::into_inner);
+        for (proxy_index, proxy) in resolver.proxies.iter().enumerate() {
+            for &kind in FindingKind::ALL {
+                let attributes = [
+                    KeyValue::new(attribute::PROXY, proxy.name.clone()),
+                    KeyValue::new(attribute::CAUSE, kind.name()),
+                ];
+                observer
+                    .observe(lost.get(&(proxy_index, kind)).copied().unwrap_or(0.0), &attributes);
             }
         }
     }

@@ -22,6 +22,9 @@ pub struct MetricRecorder {
     abandoned_wait: MetricFamily,
     queue_time: MetricFamily,
     prefill_time: MetricFamily,
+    server_queue_time: MetricFamily,
+    server_prefill_time: MetricFamily,
+    request_time: MetricFamily,
     token_usage: MetricFamily,
     requests: MetricFamily,
     tokens: MetricFamily,
@@ -61,6 +64,9 @@ impl MetricRecorder {
             abandoned_wait: family(metric::ABANDONED_WAIT),
             queue_time: family(metric::QUEUE_TIME),
             prefill_time: family(metric::PREFILL_TIME),
+            server_queue_time: family(metric::SERVER_QUEUE_TIME),
+            server_prefill_time: family(metric::SERVER_PREFILL_TIME),
+            request_time: family(metric::REQUEST_TIME),
             token_usage: family(metric::TOKEN_USAGE),
             requests: family(metric::REQUESTS),
             tokens: family(metric::TOKENS),
@@ -144,6 +150,11 @@ impl MetricRecorder {
     }
 
     fn lost_time(&mut self, &KeyedRecord { record, resolver, labelled, .. }: &KeyedRecord) {
+        for (part, time) in record.breakdown.iter().flat_map(|breakdown| breakdown.parts()) {
+            self.request_time
+                .series(resolver, labelled, ExtraAttributes::Part(part))
+                .record(time.seconds());
+        }
         for (family, time) in [
             (&mut self.paused_time, record.pauses.as_ref().map(|pauses| pauses.total_ms)),
             (&mut self.interference_suffered, record.interference.map(|it| it.suffered_ms)),
@@ -181,8 +192,15 @@ impl MetricRecorder {
             ExtraAttributes::Outcome(record.outcome),
             abandoned_wait(record),
         );
-        observe(&mut self.queue_time, plain, ExtraAttributes::None, record.server.queue_ms);
-        observe(&mut self.prefill_time, plain, ExtraAttributes::None, record.server.prefill_ms);
+        let parts = record.breakdown.unwrap_or_default();
+        for (family, time) in [
+            (&mut self.queue_time, parts.queue_ms),
+            (&mut self.prefill_time, parts.prefill_ms),
+            (&mut self.server_queue_time, record.server.queue_ms),
+            (&mut self.server_prefill_time, record.server.prefill_ms),
+        ] {
+            observe(family, plain, ExtraAttributes::None, time);
+        }
 
         // The longest gap is the one that a spike in the histogram should lead to.
         if let Some(gaps) = record.itl_ms.filter(|_| span_kept) {

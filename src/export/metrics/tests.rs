@@ -61,6 +61,7 @@ pub fn with_every_figure() -> Record {
         changed_in: Some(ChangedIn::System),
         ..Prefix::new(PrefixVerdict::PromptChanged)
     });
+    crate::diagnosis::settle_alone(&mut full);
     full
 }
 

@@ -3,7 +3,9 @@
 use super::attribute_writer::AttributeWriter;
 use crate::export::conventions::{ErrorType, ProxyAttributes, operation};
 use crate::export::names::attribute::*;
-use crate::record::{Finish, Record, TokenSource, Transport};
+use crate::record::{
+    Breakdown, Feature, Finish, Part, QueueSource, Record, TokenSource, Transport,
+};
 
 impl AttributeWriter<'_> {
     /// The most useful attributes come first, since a limit on their number keeps the first.
@@ -19,6 +21,7 @@ impl AttributeWriter<'_> {
         }
         record.session.iter().for_each(|session| self.session(session, timing_only));
         self.times(record);
+        record.breakdown.iter().for_each(|breakdown| self.breakdown(breakdown));
         record.prefix.iter().for_each(|prefix| self.prefix(prefix));
         self.http_exchange(record, proxy);
     }
@@ -112,6 +115,25 @@ impl AttributeWriter<'_> {
         self.time(DECODE_TIME, record.server.decode_ms);
     }
 
+    fn breakdown(&mut self, breakdown: &Breakdown) {
+        for (part, time) in breakdown.parts() {
+            let name = match part {
+                Part::Proxy => BREAKDOWN_PROXY,
+                Part::Upload => BREAKDOWN_UPLOAD,
+                Part::Load => BREAKDOWN_LOAD,
+                Part::Queue => BREAKDOWN_QUEUE,
+                Part::Prefill => BREAKDOWN_PREFILL,
+                Part::Decode => BREAKDOWN_DECODE,
+                Part::Paused => BREAKDOWN_PAUSED,
+                Part::Client => BREAKDOWN_CLIENT,
+                Part::Unknown => BREAKDOWN_UNKNOWN,
+            };
+            self.time(name, Some(time));
+        }
+        self.text(QUEUE_SOURCE, breakdown.queue_source.map(QueueSource::name));
+        self.span_id(QUEUED_BEHIND, breakdown.queued_behind);
+    }
+
     fn http_exchange(&mut self, record: &Record, proxy: &ProxyAttributes) {
         self.text(REQUEST_ID, record.request_id.as_deref());
         self.text(INSTANCE, Some(&record.instance));
@@ -138,6 +160,7 @@ impl AttributeWriter<'_> {
         self.count(OUTPUT_EVENTS, record.output_events);
         self.count(REASONING_EVENTS, record.reasoning_events);
         self.count(IN_FLIGHT, Some(record.in_flight.into()));
+        self.texts(FEATURES, record.features.unwrap_or_default().iter().map(Feature::name));
         self.texts(NOTES, record.notes.iter().map(|note| note.name()));
         for (name, value) in &record.labels {
             self.text(&[LABEL_PREFIX, name].concat(), Some(value));

@@ -25,7 +25,7 @@ pub use self::sampling::{sampled, should_export};
 use super::conventions::{self, ProxyAttributes, operation};
 use super::names::{attribute, event};
 use crate::config::Settings;
-use crate::record::{Interval, LinkKind, Micros, Phase, Record, SpanId, SpanLink};
+use crate::record::{Interval, LinkKind, Micros, Note, Part, Phase, Record, SpanId, SpanLink};
 
 pub struct SpanBuilder {
     proxies: Vec<ProxyAttributes>,
@@ -76,13 +76,17 @@ impl SpanBuilder {
 
     /// There are none unless they are turned on.
     pub fn phase_spans(&self, record: &Record) -> impl Iterator<Item = Span> {
-        phases(record).filter(|_| self.phase_spans).map(|(phase, from, to)| {
-            Span::from(SpanData {
-                name: phase.name().into(),
-                parent_span_id: record.span_id.0.into(),
-                ..self.empty_span(record, SpanId::random(), from, to)
-            })
-        })
+        let phases = phases(record).map(|(phase, from, to)| (phase.name(), from, to));
+        let wait = wait_parts(record).map(|(part, from, to)| (part.name(), from, to));
+        self.phase_spans.then(|| phases.chain(wait)).into_iter().flatten().map(
+            |(name, from, to)| {
+                Span::from(SpanData {
+                    name: name.into(),
+                    parent_span_id: record.span_id.0.into(),
+                    ..self.empty_span(record, SpanId::random(), from, to)
+                })
+            },
+        )
     }
 
     fn empty_span(&self, record: &Record, id: SpanId, from: Micros, to: Micros) -> SpanData {
@@ -130,6 +134,9 @@ fn link(link: &SpanLink) -> Link {
 fn events(record: &Record) -> Vec<Event> {
     let event = |name, at, attributes| Event::new(name, wall_time(record, at), attributes, 0);
     let mut events = Vec::new();
+    let queue =
+        wait_parts(record).find(|it| it.0 == Part::Queue && record.notes.contains(Note::Queued));
+    events.extend(queue.map(|(_, _, end)| event(event::QUEUE_END, end, Vec::new())));
     events.extend(record.ttft_ms.map(|at| event(event::FIRST_TOKEN, at, Vec::new())));
     events.extend(record.first_answer_ms.map(|at| event(event::FIRST_ANSWER, at, Vec::new())));
     events.extend(record.worst_stall.map(|Interval { at, length }| {
@@ -141,6 +148,18 @@ fn events(record: &Record) -> Vec<Event> {
     }));
     events.sort_by_key(|event| event.timestamp);
     events
+}
+
+/// The engine's part of the wait for the first token, in the order in which it passed.
+fn wait_parts(record: &Record) -> impl Iterator<Item = (Part, Micros, Micros)> {
+    let parts = record.breakdown.iter().flat_map(|breakdown| breakdown.parts());
+    let laid_out = parts.scan(Micros::ZERO, |end, (part, time)| {
+        let from = std::mem::replace(end, *end + time);
+        Some((part, from, *end))
+    });
+    laid_out.filter(|&(part, from, to)| {
+        matches!(part, Part::Load | Part::Queue | Part::Prefill) && from < to
+    })
 }
 
 /// The phases that were seen, from start to end with no hole. A reply that comes whole shows none.

@@ -17,6 +17,9 @@ pub trait MakeObserver: Send + Sync {
 
 /// Follows one exchange. Its methods run on a forwarding thread and must neither block nor panic.
 pub trait Observer: Send {
+    /// The proxy held the request until `at`, and now begins to forward it.
+    fn admitted(&mut self, _at: Instant) {}
+
     /// A new upstream connection was opened for this request, which took `duration`.
     fn upstream_connected(&mut self, _duration: Duration) {}
 

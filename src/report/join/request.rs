@@ -1,8 +1,8 @@
 //! What the join keeps of a record.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::net::IpAddr;
 
+use crate::diagnosis::is_local;
 use crate::record::{Micros, Outcome, Prefix, PrefixHashes, Record, Session, SpanId};
 
 pub struct JoinedRequest {
@@ -64,12 +64,4 @@ impl JoinedRequest {
     pub fn was_processed_by(&self, time: i64) -> bool {
         self.processed.is_some_and(|processed| processed <= time)
     }
-}
-
-/// Every sidecar calls its own server `localhost`, so such an address is told apart by instance.
-fn is_local(upstream: &str) -> bool {
-    let host = upstream.rsplit_once(':').map_or(upstream, |(host, _)| host);
-    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
-    host == "localhost"
-        || address.is_ok_and(|address| address.is_loopback() || address.is_unspecified())
 }

@@ -8,6 +8,7 @@ use crate::stats::{abandoned_wait, worst_stall};
 
 /// Logs like this one are on users' disks. Never edit it to make a test pass.
 const VERSION_1: &str = include_str!("version-1.jsonl");
+const LATEST_RELEASE: &str = include_str!("release-34798f2.jsonl");
 
 fn open(bytes: impl AsRef<[u8]>) -> Result<(Vec<Record>, FileStats), ReportError> {
     let mut records = Vec::new();
@@ -42,6 +43,22 @@ fn version_1_always_opens() {
     assert_eq!((records[1].outcome, records[1].ttft_ms), (Outcome::HttpError, None));
     let waits: Vec<_> = records.iter().map(abandoned_wait).collect();
     assert_eq!(waits, [None, None, Some(Micros::from_millis(9000))]);
+}
+
+#[test]
+fn every_value_that_the_latest_release_wrote_is_read() {
+    fn holds(read: &serde_json::Value, stored: &serde_json::Value) -> bool {
+        match stored.as_object() {
+            Some(keys) => keys.iter().all(|(key, value)| holds(&read[key], value)),
+            None => read == stored,
+        }
+    }
+    let (records, _) = open(LATEST_RELEASE).unwrap();
+    assert_eq!(records.len(), 4);
+    for (record, line) in records.iter().zip(LATEST_RELEASE.lines()) {
+        let read = serde_json::to_value(record).unwrap();
+        assert!(holds(&read, &serde_json::from_str(line).unwrap()), "{read}\n{line}");
+    }
 }
 
 #[test]

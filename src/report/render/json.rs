@@ -31,7 +31,8 @@ impl Serialize for Report<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (run, comparison) = (&self.run, self.comparison.as_ref());
         let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("findings", &run.findings.ranked())?;
+        map.serialize_entry("findings", &run.diagnosis.findings)?;
+        map.serialize_entry("changes", &run.diagnosis.changes)?;
         for (key, value) in describe(run) {
             map.serialize_entry(key, &value)?;
         }
@@ -54,7 +55,7 @@ impl Serialize for Report<'_> {
     }
 }
 
-fn describe(run: &Run) -> [(&'static str, Value); 7] {
+fn describe(run: &Run) -> [(&'static str, Value); 8] {
     let groups = run.groups.sorted().into_iter().map(|(group, figures)| {
         let mut entry = summary(figures);
         name(&mut entry, &run.groups, group);
@@ -66,6 +67,7 @@ fn describe(run: &Run) -> [(&'static str, Value); 7] {
         "by_in_flight": classes(&run.capacity.by_in_flight, true),
     });
     [
+        ("time", super::time::json(&run.overall.counts)),
         ("overall", summary(&run.overall)),
         ("groups", groups.collect()),
         ("by", json!(run.groups.key.name)),
@@ -196,6 +198,7 @@ fn compare(comparison: &Comparison, current: &Run) -> Value {
         "verdict": comparison.verdict().map(|verdict| verdict.name()),
         "changes": comparison.overall.iter().map(change).collect::<Value>(),
         "groups": groups.collect::<Value>(),
+        "time": super::time::difference_json(&comparison.baseline.overall.counts, &current.overall.counts),
         "warnings": comparison.differences,
     })
 }

@@ -13,9 +13,11 @@ mod requests;
 mod sessions;
 pub mod summary;
 pub mod terminal;
+mod time;
 pub mod units;
 
 use super::Report;
+use crate::record::Part;
 
 pub struct Section {
     pub title: String,
@@ -28,6 +30,8 @@ pub enum Block {
     Fields(Vec<(String, String)>),
     Table(Table),
     Paragraph(Tone, String),
+    /// The seconds in some parts of the breakdown, and in all of them.
+    Shares(Vec<(Part, f64)>, f64),
 }
 
 pub struct Table {
@@ -87,6 +91,7 @@ pub(super) fn for_terminal(report: &Report) -> Vec<Section> {
     let mut sections = Vec::new();
     if let Some(comparison) = &report.comparison {
         sections.extend([findings::section(report), comparison::runs(comparison, run)]);
+        sections.push(time::difference(&comparison.baseline.overall.counts, &run.overall.counts));
         if report.args.brief {
             sections.push(comparison::brief(comparison, run));
         } else {
@@ -101,6 +106,8 @@ pub(super) fn for_terminal(report: &Report) -> Vec<Section> {
         sections.push(summary::brief(&format!("By {}", run.groups.key.name), &run.groups));
     } else {
         sections.extend([summary::overview(run), findings::section(report)]);
+        sections.extend(time::section(&run.overall.counts));
+        sections.extend(time::over_time(run));
         sections.extend(summary::groups(&run.groups, &run.overall));
         sections.extend(summary::capacity(&run.capacity).into_iter().map(|(section, _)| section));
         sections.extend(run.headroom.as_ref().map(headroom::section));

@@ -3,10 +3,13 @@
 use anstyle::{AnsiColor, Style};
 use unicode_width::UnicodeWidthStr;
 
+use super::time::describe_share;
 use super::{Block, Section, Table, Tone};
+use crate::record::Part;
 use crate::text::printable;
 
 const INDENT: &str = "  ";
+const BAR_COLUMNS: f64 = 48.0;
 
 pub fn render(sections: &[Section], color: bool) -> String {
     let mut page = TerminalWriter { text: String::new(), color };
@@ -23,6 +26,7 @@ pub fn render(sections: &[Section], color: bool) -> String {
             match block {
                 Block::Fields(facts) => page.facts(facts),
                 Block::Table(table) => page.table(table),
+                Block::Shares(parts, total) => page.shares(parts, *total),
                 Block::Paragraph(tone, text) => page.line(&[page.paint(style(*tone), text)]),
             }
         }
@@ -74,6 +78,14 @@ impl TerminalWriter {
                 self.column(Tone::Faint, name, column_width, false),
                 printable(value).into(),
             ]);
+        }
+    }
+
+    fn shares(&mut self, parts: &[(Part, f64)], total: f64) {
+        for &(part, seconds) in parts {
+            let [time, share] = describe_share(seconds, total);
+            let bar = "█".repeat((seconds / total * BAR_COLUMNS).round() as usize);
+            self.line(&[format!("{part:<7}"), format!("{time:>8}"), format!("{share:>6}"), bar]);
         }
     }
 

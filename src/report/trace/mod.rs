@@ -10,11 +10,11 @@ mod weka;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use super::destination::write_to;
+use super::destination::{Destination, write_to};
 use super::error::ReportError;
 use super::log::is_log;
 use super::selection::{FilterArgs, Selection, open_logs};
-use crate::record::Record;
+use crate::record::{Record, write_record};
 use crate::stats::TimelineRow;
 use replay::{Replay, ReplayBuilder};
 
@@ -23,6 +23,7 @@ Examples:
   streamtap export requests.jsonl --format mooncake --since 1h --output trace.jsonl
   streamtap export requests.jsonl --format weka --output sessions
   streamtap export requests.jsonl --format perfetto --since 10m --output timeline.json
+  streamtap export requests.jsonl --format jsonl --where finding=queueing
 
 A trace holds no text of any prompt or reply. The command that replays one is printed on stderr.";
 
@@ -61,6 +62,8 @@ enum TraceFormat {
     Weka,
     /// For viewing in Perfetto: a timeline of requests, with arrows from prefills to their victims
     Perfetto,
+    /// The selected records as a request log, joined and each with its breakdown
+    Jsonl,
 }
 
 pub fn export(args: &ExportArgs) -> ExitCode {
@@ -90,12 +93,26 @@ impl ExportArgs {
                 })?;
                 write_to(self.output(), |out| perfetto::write(rows, out))?;
             }
+            TraceFormat::Jsonl => self.write_records()?,
             TraceFormat::Weka => {
                 let replay = self.read_replay(weka::BLOCK_SIZE)?;
                 summary::print(&replay, weka::write(&replay, self.output())?);
             }
         }
         Ok(())
+    }
+
+    /// The file is made at the first record, so that logs which cannot be read leave it alone.
+    fn write_records(&self) -> Result<(), ReportError> {
+        let (mut destination, mut line) = (Destination::new(self.output()), Vec::new());
+        self.read(|record, selected| {
+            line.clear();
+            if selected && write_record(&mut line, &record).is_ok() {
+                line.push(b'\n');
+                destination.write(|out| out.write_all(&line));
+            }
+        })?;
+        destination.finish()
     }
 
     /// `None` stands for stdout.
@@ -106,7 +123,7 @@ impl ExportArgs {
     /// Hands every record to `each`, with whether the filters select it. Returns the logs' name.
     fn read(&self, each: impl FnMut(Record, bool)) -> Result<String, ReportError> {
         let selection = Selection::new(&self.filters);
-        let sources = open_logs(&self.files, self.filters.skip_warmup.is_some())?;
+        let sources = open_logs(&self.files, selection.rereads())?;
         let input = selection.read(&sources, each)?;
         input.print_warnings();
         selection.check_labels(&[&input])?;

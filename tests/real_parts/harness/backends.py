@@ -1,4 +1,4 @@
-"""Real telemetry backends."""
+"""Real telemetry backends, and a gateway."""
 
 import json
 import time
@@ -85,3 +85,18 @@ class Phoenix(Service):
             return next((span for span in spans if span["context"]["span_id"] == span_id), None)
 
         return self.wait_for(f"span {span_id}", stored)
+
+
+class Nginx(Service):
+    """`config` is the inside of its `http` block."""
+
+    def __init__(self, folder: Path, config: str) -> None:
+        temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        paths = "".join(f"{kind}_temp_path {kind};" for kind in temporary)
+        # A user namespace has no other user to give its folders to.
+        main = "daemon off; master_process off; user root; pid nginx.pid; events {}"
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "nginx.conf").write_text(f"{main} http {{ access_log off; {paths}\n{config} }}")
+        nginx = install.system_program("nginx", "nginx")
+        super().__init__([nginx, "-p", folder, "-c", "nginx.conf", "-e", "stderr"], folder)
+        self.wait_for("its socket", (folder / "nginx.pid").exists)

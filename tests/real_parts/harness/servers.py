@@ -2,8 +2,9 @@
 
 import os
 import signal
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +17,12 @@ REASONING_BUDGET = 12
 
 class LlamaServer(Service):
     def __init__(
-        self, folder: Path, *, reasoning: bool = True, extra: Mapping[str, object] | None = None
+        self,
+        folder: Path,
+        *,
+        reasoning: bool = True,
+        extra: Mapping[str, object] | None = None,
+        switches: Sequence[str] = (),
     ) -> None:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
@@ -39,7 +45,7 @@ class LlamaServer(Service):
             }
         options |= extra or {}
         words = [str(word) for option in options.items() for word in option]
-        switches = ["--offline", "--metrics", "--slots"]
+        switches = ["--offline", "--metrics", "--slots", *switches]
         super().__init__([install.program("llama-server"), *words, *switches], folder)
         self.wait_until_serving(f"{self.url}/health")
 
@@ -67,21 +73,40 @@ OLLAMA_TEMPLATE = (
     "{{ if .Thinking }}<think>{{ .Thinking }}</think>{{ end }}{{ .Content }}<|im_end|>\n"
     "{{ end }}<|im_start|>assistant\n{{ if .Think }}<think>\n{{ end }}"
 )
+PLAIN_OLLAMA_TEMPLATE = (
+    "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n"
+    "{{ end }}<|im_start|>assistant\n"
+)
 
 
 class Ollama(Service):
     """Has the model installed, and not yet loaded."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self, folder: Path, settings: Mapping[str, str] | None = None, *, reasoning: bool = True
+    ) -> None:
+        self.template = OLLAMA_TEMPLATE if reasoning else PLAIN_OLLAMA_TEMPLATE
         self.url = f"http://127.0.0.1:{free_port()}"
-        ollama, gguf = install.program("ollama"), install.model() / "model.gguf"
-        env = {"HOME": str(folder), "OLLAMA_HOST": self.url, "OLLAMA_NO_CLOUD": "1"}
-        super().__init__([ollama, "serve"], folder, env)
+        self.env = {"HOME": str(folder), "OLLAMA_HOST": self.url, "OLLAMA_NO_CLOUD": "1"}
+        self.env |= settings or {}
+        super().__init__([install.program("ollama"), "serve"], folder, self.env)
         self.wait_until_serving(f"{self.url}/api/version")
-        modelfile = folder / "Modelfile"
-        modelfile.write_text(MODELFILE.format(gguf=gguf, template=OLLAMA_TEMPLATE))
+        self._install(MODEL, install.model() / "model.gguf")
+
+    def _install(self, name: str, gguf: Path) -> None:
+        modelfile = self.folder / "Modelfile"
+        modelfile.write_text(MODELFILE.format(gguf=gguf, template=self.template))
         with self.stop_on_failure():
-            run(ollama, "create", MODEL, "--file", modelfile, env=env)
+            run(install.program("ollama"), "create", name, "--file", modelfile, env=self.env)
+
+    def install_copy(self, name: str) -> None:
+        """A model that is loaded apart from the first, for which its weights must differ."""
+        weights = bytearray((install.model() / "model.gguf").read_bytes())
+        weights[-4] ^= 1
+        copy = self.folder / "copy.gguf"
+        copy.write_bytes(weights)
+        self._install(name, copy)
+        copy.unlink()
 
     def unload(self) -> None:
         http.post(f"{self.url}/api/generate", json={"model": MODEL, "keep_alive": 0})
@@ -101,7 +126,7 @@ class Ollama(Service):
 class Vllm(Service):
     """vLLM's CPU build. `arguments` are added to those of `vllm serve`, and override them."""
 
-    def __init__(self, folder: Path, *arguments: str) -> None:
+    def __init__(self, folder: Path, *arguments: str, details: bool = True) -> None:
         require_isolation()
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
@@ -115,11 +140,9 @@ class Vllm(Service):
             "--max-num-seqs": 4,
         }
         words = [str(word) for option in options.items() for word in option]
-        switches = [
-            "--enforce-eager",
-            "--enable-prompt-tokens-details",
-            "--enable-per-request-metrics",
-        ]
+        switches = ["--enforce-eager"]
+        if details:
+            switches += ["--enable-prompt-tokens-details", "--enable-per-request-metrics"]
         env = {
             "GLOO_SOCKET_IFNAME": "lo",
             "HF_HUB_OFFLINE": "1",
@@ -139,7 +162,10 @@ class Vllm(Service):
 class DynamoMocker:
     """NVIDIA Dynamo's frontend over its simulated engine, which has chunked prefill."""
 
-    def __init__(self, folder: Path) -> None:
+    # Dynamo takes no port above 32767, where the free ones begin. This namespace is our own.
+    _system_ports = count(19090)
+
+    def __init__(self, folder: Path, *arguments: str) -> None:
         require_isolation()
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
@@ -156,13 +182,14 @@ class DynamoMocker:
         frontend = ["-m", "dynamo.frontend", "--http-host=127.0.0.1", f"--http-port={port}"]
         engine = ["-m", "dynamo.mocker", f"--model-path={install.safetensors_model()}"]
         engine += [f"--model-name={MODEL}", "--max-num-batched-tokens=2048", "--block-size=16"]
-        # Dynamo takes no port above 32767, where the free ones begin. This namespace is our own.
-        system = {"DYN_SYSTEM_HOST": "127.0.0.1", "DYN_SYSTEM_PORT": "19090"}
+        system = {"DYN_SYSTEM_HOST": "127.0.0.1", "DYN_SYSTEM_PORT": str(next(self._system_ports))}
         with ExitStack() as stack:
             front = Service([python, *frontend, *planes], folder / "frontend", env)
             stack.enter_context(front)
-            mocker = Service([python, *engine, *planes], folder / "mocker", env | system)
-            stack.enter_context(mocker)
+            mocker = Service(
+                [python, *engine, *planes, *arguments], folder / "mocker", env | system
+            )
+            self.engine = stack.enter_context(mocker)
             front.wait_until_serving(f"{self.url}/v1/models")
             mocker.wait_for("its model", lambda: MODEL in http.get(f"{self.url}/v1/models").text)
             self._services = stack.pop_all()

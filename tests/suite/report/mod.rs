@@ -1,7 +1,9 @@
 //! `streamtap report`, run as users run it.
 
+mod breakdown;
 mod export;
 mod gate;
+mod incidents;
 #[cfg(target_os = "linux")]
 mod large_logs;
 mod objectives;

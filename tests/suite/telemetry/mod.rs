@@ -1,5 +1,6 @@
 //! The sinks, through the real binary.
 
+mod breakdown;
 mod collector;
 mod docs;
 mod exemplars;

@@ -19,6 +19,7 @@ const ENGINE: SchedulerConfig = SchedulerConfig {
     time_per_prefill_token: Duration::from_micros(40),
     max_prefill_tokens: 2048,
     max_sequences: 64,
+    kv_tokens: u32::MAX,
 };
 
 #[derive(Clone, Copy, Default)]

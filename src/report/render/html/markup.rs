@@ -1,5 +1,7 @@
 //! Draws sections as HTML.
 
+use crate::record::Part;
+use crate::report::render::time::describe_share;
 use crate::report::render::{Block, Section, Table, Tone};
 use crate::text::printable;
 
@@ -32,6 +34,7 @@ pub fn charted(section: &Section, chart: &str) -> String {
             format!("<dl>{}</dl>", facts.iter().map(pair).collect::<String>())
         }
         Block::Table(rows) => table(rows),
+        Block::Shares(parts, total) => shares(parts, *total),
         Block::Paragraph(tone, text) => {
             format!("<p class=\"remark {}\">{}</p>", class(*tone), escape(text))
         }
@@ -41,6 +44,18 @@ pub fn charted(section: &Section, chart: &str) -> String {
 
 pub fn cards(sections: impl IntoIterator<Item = Section>) -> String {
     sections.into_iter().map(|section| charted(&section, "")).collect()
+}
+
+fn shares(parts: &[(Part, f64)], total: f64) -> String {
+    let bars = parts.iter().map(|(part, seconds)| {
+        format!("<span class=\"part-{part}\" style=\"flex-grow:{:.4}\"></span>", seconds / total)
+    });
+    let keys = parts.iter().map(|&(part, seconds)| {
+        let text = describe_share(seconds, total).join(", ");
+        format!("<span class=\"key part-{part}\">{part} {}</span>", escape(&text))
+    });
+    let (bars, keys) = (String::from_iter(bars), String::from_iter(keys));
+    format!("<div class=\"shares\">{bars}</div><p class=\"legend\">{keys}</p>")
 }
 
 fn table(table: &Table) -> String {

@@ -8,7 +8,7 @@ mod timeline;
 use super::units::{self, or_dash};
 use super::{
     Block, Section, Tone, cache, comparison, failures, findings, gate, headroom, objectives,
-    requests, sessions, summary,
+    requests, sessions, summary, time,
 };
 use crate::report::Report;
 use crate::stats::{Figure, Ratio, Summary};
@@ -25,6 +25,12 @@ pub(in crate::report) fn render(report: &Report) -> String {
 
     let mut body = verdict(report).unwrap_or_default();
     body += &format!("<div class=\"findings\">{}</div>", cards([findings::section(report)]));
+    let changes = Some(time::changes(run)).filter(|blocks| !blocks.is_empty());
+    let changes = changes.map(|blocks| Section { title: "What changed".into(), blocks });
+    let difference = baseline.map(|before| time::difference(&before.counts, &run.overall.counts));
+    for section in [time::section(&run.overall.counts), difference, changes].into_iter().flatten() {
+        body += &format!("<div class=\"findings\">{}</div>", cards([section]));
+    }
     body += &format!("<div class=\"tiles\">{}</div>", tiles(&run.overall, baseline));
     let mut part = |title: &str, layout: &str, content: String| {
         if !content.is_empty() {

@@ -1,0 +1,168 @@
+//! Follows the requests of every upstream, and gives each record its breakdown.
+
+use std::num::NonZeroUsize;
+
+use lru::LruCache;
+
+use super::breakdown::{Estimate, divide};
+use super::engine_model::EngineModel;
+use super::estimator::Estimator;
+use super::occupancy::Occupancy;
+use super::queue::Wait;
+use super::visit::{Arrival, Visit, name_hash};
+use crate::diagnosis::server::{ServerKind, is_hosted};
+use crate::record::{Breakdown, Note, Record, SpanId, WaitedFor};
+
+const MAX_UPSTREAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
+/// Of one upstream, by replica and model.
+const MAX_ENGINES: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+
+/// Tells the caller's upstreams apart.
+pub type UpstreamKey = u64;
+
+pub struct Accountant {
+    upstreams: LruCache<UpstreamKey, Upstream>,
+    neighbors: Vec<Visit>,
+}
+
+struct Upstream {
+    occupancy: Occupancy,
+    engines: LruCache<(u32, u32), Engine>,
+    /// `None` until a record has named the address.
+    is_hosted: Option<bool>,
+    /// Whether its models have been seen to run apart from each other.
+    has_separate_models: bool,
+}
+
+#[derive(Default)]
+struct Engine {
+    model: EngineModel,
+    slots: Option<u32>,
+}
+
+impl Default for Accountant {
+    fn default() -> Self {
+        Self { upstreams: LruCache::sparse(MAX_UPSTREAMS), neighbors: Vec::new() }
+    }
+}
+
+impl Accountant {
+    fn upstream(
+        upstreams: &mut LruCache<UpstreamKey, Upstream>,
+        key: UpstreamKey,
+    ) -> &mut Upstream {
+        upstreams.get_or_insert_mut(key, || Upstream {
+            occupancy: Occupancy::default(),
+            engines: LruCache::sparse(MAX_ENGINES),
+            is_hosted: None,
+            has_separate_models: false,
+        })
+    }
+
+    /// Every request that arrives must be settled.
+    pub fn arrived(&mut self, key: UpstreamKey, arrival: &Arrival) {
+        self.open(key, Visit::arriving(arrival));
+    }
+
+    pub(super) fn open(&mut self, key: UpstreamKey, visit: Visit) {
+        Self::upstream(&mut self.upstreams, key).occupancy.open(visit);
+    }
+
+    pub fn routed(&mut self, key: UpstreamKey, id: SpanId, replica: &str) {
+        if let Some(visit) = Self::upstream(&mut self.upstreams, key).occupancy.get_mut(id) {
+            visit.replica = name_hash(Some(replica));
+        }
+    }
+
+    pub fn first_output(&mut self, key: UpstreamKey, id: SpanId, at: f64) {
+        if let Some(visit) = Self::upstream(&mut self.upstreams, key).occupancy.get_mut(id) {
+            (visit.first, visit.is_visible) = (at, true);
+        }
+    }
+
+    pub fn paused(&mut self, key: UpstreamKey, id: SpanId, from: f64, to: f64) {
+        let visit = Self::upstream(&mut self.upstreams, key).occupancy.get_mut(id);
+        if let Some(visit) = visit.filter(|it| to - from > it.gap.1 - it.gap.0) {
+            visit.gap = (from, to);
+        }
+    }
+
+    /// The request has ended. Others can be settled before it is.
+    pub fn ended(&mut self, key: UpstreamKey, record: &Record) {
+        let occupancy = &mut Self::upstream(&mut self.upstreams, key).occupancy;
+        match Visit::of(record) {
+            Some(visit) => occupancy.open(visit),
+            None => occupancy.close(record.span_id),
+        }
+    }
+
+    /// Fills in the record's breakdown, and learns from it.
+    pub fn settle(&mut self, key: UpstreamKey, record: &mut Record) {
+        let Self { upstreams, neighbors } = self;
+        let upstream = Self::upstream(upstreams, key);
+        upstream.occupancy.close(record.span_id);
+        let by_address = || record.upstream.as_deref().is_some_and(is_hosted);
+        let is_hosted = *upstream.is_hosted.get_or_insert_with(by_address)
+            || ServerKind::of_reply(record) == ServerKind::Hosted;
+        let mut estimate = Estimate::default();
+        // A hosted API serves others too, so the requests that pass here explain nothing.
+        if let Some(visit) = Visit::of(record).filter(|_| !is_hosted) {
+            if upstream.occupancy.neighbors(&visit, neighbors) {
+                estimate = upstream.estimate(record, &visit, neighbors);
+            }
+            upstream.occupancy.remember(visit);
+        }
+        apply(record, estimate);
+    }
+
+    /// Forgets the requests, and keeps what they have taught.
+    pub(super) fn rewind(&mut self) {
+        self.upstreams.iter_mut().for_each(|(_, it)| it.occupancy = Occupancy::default());
+    }
+}
+
+impl Upstream {
+    fn estimate(
+        &mut self,
+        record: &mut Record,
+        visit: &Visit,
+        neighbors: &mut Vec<Visit>,
+    ) -> Estimate {
+        let engine = self.engines.get_or_insert_mut((visit.replica, visit.model), Engine::default);
+        let open_at_start = neighbors.iter().filter(|other| other.sent <= visit.sent).count();
+        let sees_all =
+            record.replica.is_some() || record.in_flight as usize <= 2 * open_at_start + 4;
+
+        // Names can be aliases or adapters of one model, until one passes another's queue.
+        if neighbors.iter().any(|other| other.model != visit.model) {
+            let others: Vec<_> =
+                neighbors.iter().copied().filter(|it| it.model != visit.model).collect();
+            let tick = engine.model.tick(record);
+            let prefill = engine.model.prefill_of(visit.uncached.into()).unwrap_or(0.0);
+            let start = visit.first - 3.0 * prefill - tick;
+            self.has_separate_models |= ServerKind::of_reply(record) == ServerKind::Ollama
+                || start.is_finite()
+                    && Wait::new(visit, &others, &engine.model, tick).was_overtaken(start);
+            neighbors.retain(|other| other.model == visit.model || !self.has_separate_models);
+        }
+        let (model, slots) = (&mut engine.model, engine.slots);
+        let (estimate, facts) =
+            Estimator { record, visit, neighbors, model, slots, sees_all }.run();
+        if let Some(WaitedFor::Slot(streams)) = facts.release.map(|it| it.waited_for) {
+            engine.slots = Some(streams);
+        }
+        record.context.engine = facts;
+        estimate
+    }
+}
+
+/// Gives a breakdown to a record that cannot be compared with others.
+pub fn settle_alone(record: &mut Record) {
+    apply(record, Estimate::default());
+}
+
+fn apply(record: &mut Record, estimate: Estimate) {
+    let breakdown = divide(record, estimate);
+    record.notes.set(Note::Queued, breakdown.queue_ms >= Some(Breakdown::SUBSTANTIAL_QUEUE));
+    record.breakdown = Some(breakdown);
+}

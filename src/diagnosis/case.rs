@@ -1,0 +1,226 @@
+//! Everything that speaks for one kind of finding: its losses, since when, and whose doing they are.
+
+use std::ops::Range;
+
+use super::causes::culprit::{Group, find_culprit};
+use super::causes::losses::{Loss, Patterns};
+use super::causes::onset::{Exposure, episode};
+use super::entry::{Entry, Profile};
+use super::kind::FindingKind::{self, *};
+use super::ledger::Row;
+use super::samples::{commonest, ranked};
+use super::server::ServerKind;
+
+/// Most of the added load must be one sender's.
+const MIN_SHARE_OF_GROWTH: f64 = 0.8;
+
+/// A loss, with the position of the row that suffered it.
+pub type BookedLoss<'a> = (usize, Loss<'a>);
+
+pub struct Case<'a> {
+    pub kind: FindingKind,
+    /// All the traffic, in the order of the starts.
+    pub rows: &'a [Row<bool>],
+    pub patterns: &'a Patterns<'a>,
+    /// Those of the selected requests.
+    pub losses: Vec<BookedLoss<'a>>,
+    /// The rows that hold most of the loss.
+    pub episode: Range<usize>,
+    pub since: Option<f64>,
+    pub culprit: Option<Group<'a>>,
+    /// The same, even if it has little part in the selected requests' losses.
+    pub unfiltered_culprit: Option<Group<'a>>,
+}
+
+impl<'a> Case<'a> {
+    /// `losses` has those of the requests that are not selected too, so that a filter changes
+    /// neither the start nor the culprit.
+    pub fn new(
+        kind: FindingKind,
+        rows: &'a [Row<bool>],
+        patterns: &'a Patterns<'a>,
+        losses: Vec<BookedLoss<'a>>,
+    ) -> Self {
+        let mut series: Vec<_> = (rows.iter())
+            .map(|row| Exposure { start: row.entry.start(), weight: row.weight.into(), lost: 0.0 })
+            .collect();
+        for &(index, loss) in &losses {
+            let share = if loss.part.is_some() {
+                loss.time / rows[index].entry.duration().max(1.0)
+            } else {
+                1.0
+            };
+            series[index].lost = (series[index].lost + share.max(0.01)).min(1.0);
+        }
+        let found = episode(&series);
+        let first = losses.iter().filter(|(index, _)| *index == found.rows.start);
+        // A long stream that is hit later did not bring the trouble with it.
+        let began = first.map(|(index, loss)| began(&rows[*index].entry, loss)).reduce(f64::min);
+        let since = began.filter(|_| found.has_onset && kind != BetweenTurns);
+        let mut case = Self {
+            kind,
+            rows,
+            patterns,
+            losses,
+            episode: found.rows,
+            since,
+            culprit: None,
+            unfiltered_culprit: None,
+        };
+        let culprit = case.find_culprit();
+        case.unfiltered_culprit = culprit;
+        case.losses.retain(|&(index, _)| rows[index].tag);
+        let is_own = |group: &Group| {
+            case.blame().filter(|it| group.holds(it.0)).map(|it| it.1).sum::<f64>() * 2.0
+                >= case.blame().map(|it| it.1).sum()
+        };
+        case.culprit =
+            culprit.filter(|group| kind == Queueing || kind == BusyEngine || is_own(group));
+        case
+    }
+
+    pub fn weight(&self, index: usize) -> f64 {
+        self.rows[index].weight.into()
+    }
+
+    /// Each loss with the request that suffered it, and the time that it stands for.
+    pub fn each(&self) -> impl Iterator<Item = (&'a Entry, &Loss<'a>, f64)> + Clone {
+        let rows = self.rows;
+        self.losses
+            .iter()
+            .map(move |(index, loss)| (&*rows[*index].entry, loss, loss.time * self.weight(*index)))
+    }
+
+    /// The requests that suffered, each once, with their weights.
+    pub fn victims(&self) -> impl Iterator<Item = (&'a Entry, f64)> + Clone {
+        let (rows, groups) = (self.rows, self.losses.chunk_by(|a, b| a.0 == b.0));
+        groups.map(move |group| (&*rows[group[0].0].entry, self.weight(group[0].0)))
+    }
+
+    pub fn requests(&self) -> f64 {
+        self.victims().map(|(_, weight)| weight).sum()
+    }
+
+    /// In milliseconds.
+    pub fn time(&self) -> f64 {
+        self.each().map(|(_, _, time)| time).sum()
+    }
+
+    /// The time that requests lost through no doing of their own.
+    pub fn time_of_others(&self) -> f64 {
+        self.each()
+            .filter(|(entry, loss, _)| loss.cause.id != entry.profile.id)
+            .map(|it| it.2)
+            .sum()
+    }
+
+    pub fn server(&self) -> ServerKind {
+        let kinds = self.victims().map(|(entry, weight)| (entry.origin().server, weight));
+        let known = commonest(kinds.filter(|it| it.0 != ServerKind::Unknown));
+        // A request that failed has no reply to tell by.
+        let engine = self.victims().next().map(|(entry, _)| entry.origin().engine());
+        let others =
+            self.rows.iter().map(|row| row.entry.origin()).filter(|it| Some(it.engine()) == engine);
+        let by_others = || others.map(|it| it.server).find(|&kind| kind != ServerKind::Unknown);
+        known.map(|it| it.0).or_else(by_others).unwrap_or_default()
+    }
+
+    /// A failure counts the same, however quick it was.
+    fn blame(&self) -> impl Iterator<Item = (&'a Profile, f64)> + Clone {
+        let by_count = self.kind.harms_the_answer() || self.time() == 0.0;
+        self.losses.iter().map(move |(index, loss)| {
+            (loss.cause, self.weight(*index) * if by_count { 1.0 } else { loss.time })
+        })
+    }
+
+    fn find_culprit(&self) -> Option<Group<'a>> {
+        let rows = self.rows;
+        let work = |measure: fn(&Entry) -> f64| {
+            rows.iter()
+                .map(move |row| (&row.entry.profile, f64::from(row.weight) * measure(&row.entry)))
+        };
+        let by_request = || work(|_| 1.0);
+        let by_token = || work(|entry| f64::from(entry.output_tokens).max(1.0));
+        let is_where = |group: Group| group.is_place() || matches!(group, Group::Model(_));
+        match self.kind {
+            Queueing | BusyEngine | RateLimited => {
+                self.added_load().or_else(|| find_culprit(self.blame(), by_request(), is_where))
+            }
+            Retries | BetweenTurns => {
+                let clients = self
+                    .blame()
+                    .filter_map(|(cause, time)| Some((cause.origin.client.as_deref()?, time)));
+                let client =
+                    commonest(clients).filter(|it| it.1 >= 0.7).map(|it| Group::Client(it.0));
+                find_culprit(self.blame(), by_request(), |it| it.is_sender()).or(client)
+            }
+            Interference | PromptChanged | LongContext => {
+                find_culprit(self.blame(), by_request(), |it| {
+                    !it.is_place() && !matches!(it, Group::Context(_))
+                })
+            }
+            Errors | Broken | Timeouts | NotReused | OtherReplica => {
+                find_culprit(self.blame(), by_request(), |_| true)
+            }
+            // Clients only suffer these.
+            Hangs | ColdStart | EnginePauses | Preemption | SlowerEngine => {
+                find_culprit(self.blame(), by_request(), is_where)
+            }
+            Stalls | Unexplained => find_culprit(self.blame(), by_token(), |it| !it.is_sender()),
+            SlowGroup => {
+                let groups = self.each().filter_map(|(entry, _, time)| {
+                    Some((self.patterns.pace.slow_group(entry)?.group, time))
+                });
+                commonest(groups).map(|it| it.0)
+            }
+        }
+    }
+
+    /// The sender that brought most of the load that came at the start.
+    fn added_load(&self) -> Option<Group<'a>> {
+        self.since?;
+        let (calm, during) = (&self.rows[..self.episode.start], &self.rows[self.episode.clone()]);
+        let rates = |rows: &'a [Row<bool>], sign: f64| {
+            let span = (rows[rows.len() - 1].entry.start() - rows[0].entry.start()).max(1000.0);
+            // A refused request had no tokens, but it is load.
+            let by_count = self.kind == RateLimited;
+            let load = move |entry: &Entry| {
+                if by_count {
+                    1.0
+                } else {
+                    f64::from(entry.output_tokens + entry.profile.uncached_tokens / 20.0)
+                }
+            };
+            rows.iter().map(move |row| {
+                (&row.entry, sign * f64::from(row.weight) * load(&row.entry) / span)
+            })
+        };
+        let growth = || rates(during, 1.0).chain(rates(calm, -1.0));
+        let total: f64 = growth().map(|it| it.1).sum();
+        let by_sender = growth()
+            .flat_map(|(entry, rate)| Group::senders(entry.origin()).map(move |it| (it, rate)));
+        let share = |rows: &[Row<bool>], sender: Group| {
+            rows.iter().filter(|row| sender.holds(&row.entry.profile)).count() as f64
+                / rows.len() as f64
+        };
+        let mut suspects = ranked(by_sender)
+            .into_iter()
+            .take_while(|it| total > 0.0 && it.1 >= total * MIN_SHARE_OF_GROWTH);
+        suspects.find(|&(sender, _)| share(calm, sender) <= 0.75).map(|it| it.0)
+    }
+}
+
+/// When a request's loss began, as nearly as its record says.
+fn began(entry: &Entry, loss: &Loss) -> f64 {
+    match loss.kind {
+        Interference | Retries if loss.cause.id != entry.profile.id => loss.cause.start,
+        kind if kind.is_cache_miss() => loss.cause.start,
+        Hangs => entry.start() + entry.duration() - f64::from(entry.hang.unwrap_or(0.0)),
+        EnginePauses | Stalls | Preemption
+            if entry.longest_gap > 0.0 && loss.part == Some(crate::record::Part::Paused) =>
+        {
+            entry.start() + f64::from(entry.longest_gap_at)
+        }
+        _ => entry.start(),
+    }
+}

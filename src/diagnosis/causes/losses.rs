@@ -1,0 +1,426 @@
+//! Turns one request's breakdown into losses, and moves each to its root cause.
+//!
+//! A loss is time beyond what the request would have taken alone, on a warm engine with a working
+//! cache. Each millisecond is given to one cause at most.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use smallvec::SmallVec;
+
+use super::abandonment::Abandonment;
+use super::pace::PaceAnalysis;
+use crate::diagnosis::entry::{Entry, Link, Profile};
+use crate::diagnosis::kind::FindingKind::{self, *};
+use crate::diagnosis::ledger::Row;
+use crate::diagnosis::samples::quantile;
+use crate::record::{Breakdown, Note, Outcome, Part, PauseScope, QueueSource, WaitedFor};
+
+/// No server cuts a prompt into smaller chunks than this, so its pause is nobody's to change.
+const MIN_LONG_PROMPT: f32 = 512.0;
+/// A shorter prompt is long too, if it is this many times the usual one.
+const LONG_PROMPT_RATIO: f32 = 4.0;
+/// Less than this is hard to notice in a stream.
+const MIN_INTERFERENCE_MS: f64 = 100.0;
+/// A prefill pauses others for up to this many times what it costs alone.
+const MAX_PAUSE_RATIO: f32 = 4.0;
+/// A shorter pause with no cause is the noise of a shared machine.
+const MIN_STALL_MS: f64 = 500.0;
+const MIN_UNEXPLAINED_MS: f64 = 1000.0;
+/// No prompt that fits a context takes this long, so no comparison is needed.
+const SURELY_LATE_MS: f64 = 30_000.0;
+/// An agent that is silent for longer waits for a person.
+const MAX_TOOL_MS: f64 = 600_000.0;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Loss<'a> {
+    pub kind: FindingKind,
+    /// In milliseconds. It is zero where only the event is known.
+    pub time: f64,
+    /// The request that caused it, which can be the one that suffered it.
+    pub cause: &'a Profile,
+    /// Where the time went. `None` stands for the whole request, or for time outside it.
+    pub part: Option<Part>,
+}
+
+pub type Losses<'a> = SmallVec<[Loss<'a>; 4]>;
+
+/// What all the traffic shows, against which each request is judged.
+pub struct Patterns<'a> {
+    pub pace: PaceAnalysis<'a>,
+    pub abandonment: Abandonment<'a>,
+    /// The engines that queue for KV memory.
+    short_of_memory: BTreeSet<[Option<&'a str>; 3]>,
+    /// By engine, the moments at which it stood still as a whole, in order.
+    freezes: BTreeMap<[Option<&'a str>; 3], Vec<f64>>,
+    /// By model: a quick wait for a first token that cannot be divided, and its prompt's size.
+    quick_waits: BTreeMap<Option<&'a str>, (f64, f64)>,
+    long_prompt: f32,
+}
+
+impl<'a> Patterns<'a> {
+    pub fn new(rows: &'a [Row<bool>]) -> Self {
+        let entries = || rows.iter().map(|row| &*row.entry);
+        let waits_for_memory = |entry: &&Entry| {
+            let release = entry.engine.release.map(|release| release.waited_for);
+            entry.has_note(Note::Queued) && matches!(release, Some(WaitedFor::Memory(_)))
+        };
+        let mut waits = BTreeMap::<_, Vec<&Entry>>::new();
+        for entry in entries().filter(|entry| has_opaque_wait(entry)) {
+            waits.entry(entry.origin().model.as_deref()).or_default().push(entry);
+        }
+        let quick_waits = waits.into_iter().filter_map(|(model, entries)| {
+            let wait = quantile(entries.iter().map(|it| it.part(Part::Unknown)), 0.2)?;
+            let tokens = quantile(entries.iter().map(|it| it.profile.uncached_tokens.into()), 0.5)?;
+            Some((model, (wait, tokens)))
+        });
+        let usual_prompt = quantile(entries().map(|it| it.profile.uncached_tokens.into()), 0.5);
+        let long_prompt = usual_prompt.unwrap_or(0.0) as f32 * LONG_PROMPT_RATIO;
+        let mut freezes = BTreeMap::<_, Vec<f64>>::new();
+        for entry in entries() {
+            freezes.entry(entry.origin().engine()).or_default().extend(freeze(entry));
+        }
+        freezes.retain(|_, moments| !moments.is_empty());
+        freezes.values_mut().for_each(|moments| moments.sort_by(f64::total_cmp));
+        Self {
+            pace: PaceAnalysis::new(rows),
+            abandonment: Abandonment::new(rows),
+            short_of_memory: entries()
+                .filter(waits_for_memory)
+                .map(|it| it.origin().engine())
+                .collect(),
+            freezes,
+            quick_waits: quick_waits.collect(),
+            long_prompt: long_prompt.clamp(MIN_LONG_PROMPT / 2.0, MIN_LONG_PROMPT),
+        }
+    }
+
+    pub fn losses<'e>(&self, entry: &'e Entry) -> Losses<'e> {
+        let slowdown = self.pace.slowdown(entry).map(|(kind, it)| (kind, 1.0 - 1.0 / it.factor));
+        let mut books = Books { patterns: self, entry, slowdown, losses: Losses::new() };
+        books.load();
+        books.queue();
+        if !books.failure() {
+            books.wait();
+            books.pauses();
+            books.decoding();
+        }
+        books.tools();
+        books.losses
+    }
+}
+
+/// A moment near the end of a freeze of the whole engine, if the request shows one.
+fn freeze(entry: &Entry) -> Option<f64> {
+    let is_shared = entry.engine.pause == Some(PauseScope::Engine);
+    let unexplained =
+        (entry.part(Part::Paused) - f64::from(entry.suffered)).min(entry.longest_gap.into());
+    if is_shared && unexplained >= MIN_STALL_MS {
+        return Some(entry.start() + f64::from(entry.longest_gap_at + entry.longest_gap * 0.9));
+    }
+    let frozen = entry.engine.frozen.as_millis_f64();
+    (frozen >= MIN_STALL_MS).then_some(entry.start() + frozen * 0.9)
+}
+
+/// Whether the wait for a first token showed nothing of what it was made of.
+fn has_opaque_wait(entry: &Entry) -> bool {
+    let reads_late = [Note::HiddenReasoning, Note::HeldBack, Note::SingleRead];
+    let is_timed = entry.ttft.is_some() && !reads_late.into_iter().any(|it| entry.has_note(it));
+    is_timed && !entry.knows(Part::Prefill) && !entry.has_note(Note::ColdStart)
+}
+
+fn linked(link: &Option<Link>) -> Option<&Profile> {
+    link.as_ref()?.get()
+}
+
+/// The losses of one request.
+struct Books<'p, 'e> {
+    patterns: &'p Patterns<'p>,
+    entry: &'e Entry,
+    /// What slowed all of its work, and the share of the time that went to that.
+    slowdown: Option<(FindingKind, f64)>,
+    losses: Losses<'e>,
+}
+
+impl<'e> Books<'_, 'e> {
+    fn book(&mut self, kind: FindingKind, time: f64, part: Part) {
+        self.book_to(&self.entry.profile, kind, time, part);
+    }
+
+    fn book_to(&mut self, cause: &'e Profile, kind: FindingKind, time: f64, part: Part) {
+        if time > 0.0 {
+            self.losses.push(Loss { kind, time, cause, part: Some(part) });
+        }
+    }
+
+    /// Books a slower engine's share of this time, and returns the rest.
+    fn at_usual_speed(&mut self, time: f64, part: Part) -> f64 {
+        let Some((kind, share)) = self.slowdown else { return time };
+        self.book(kind, time * share, part);
+        time * (1.0 - share)
+    }
+
+    /// Books the share of this time for which `cause` should not have used the engine at all, and
+    /// returns the rest. `miss_share` is the share that its cache miss would have.
+    fn without_waste(&mut self, cause: &'e Profile, time: f64, miss_share: f32, part: Part) -> f64 {
+        let (kind, share) = match cause.miss {
+            _ if self.patterns.abandonment.is_wasted(cause) => (Retries, 1.0),
+            Some(miss) => (miss.kind, f64::from(miss_share.clamp(0.0, 1.0))),
+            None => return time,
+        };
+        self.book_to(cause, kind, time * share, part);
+        time * (1.0 - share)
+    }
+
+    /// Time that went to another request's prompt. Returns what is nobody's fault.
+    fn behind_prompt(&mut self, cause: &'e Profile, time: f64, part: Part) -> f64 {
+        self.without_waste(cause, time, cause.miss.map_or(0.0, |miss| miss.share), part)
+    }
+
+    /// On a slowed engine, a long step is only a slow one.
+    fn frozen(&self) -> f64 {
+        if self.slowdown.is_some() { 0.0 } else { self.entry.engine.frozen.as_millis_f64() }
+    }
+
+    fn is_long(&self, prompt: &Profile) -> bool {
+        let cost = prompt.solo_prefill.unwrap_or(0.0).max(prompt.pause_caused);
+        prompt.uncached_tokens >= self.patterns.long_prompt
+            && f64::from(cost) >= MIN_INTERFERENCE_MS
+    }
+
+    fn load(&mut self) {
+        if self.entry.has_note(Note::ColdStart) {
+            let part = if self.entry.knows(Part::Load) { Part::Load } else { Part::Unknown };
+            self.book(ColdStart, self.entry.part(part), part);
+        }
+    }
+
+    fn queue(&mut self) {
+        let entry = self.entry;
+        let queued = entry.part(Part::Queue);
+        let is_substantial = queued >= Breakdown::SUBSTANTIAL_QUEUE.as_millis_f64();
+        let Some(release) = entry.engine.release else {
+            let frozen = self.frozen().min(queued);
+            self.book(EnginePauses, frozen, Part::Queue);
+            let time = self.at_usual_speed(queued - frozen, Part::Queue);
+            match entry.queue_source {
+                Some(QueueSource::Derived) if time >= MIN_UNEXPLAINED_MS => {
+                    self.book(Unexplained, time, Part::Queue)
+                }
+                Some(QueueSource::Derived) => {}
+                _ if is_substantial => self.book(Queueing, time, Part::Queue),
+                _ => {}
+            }
+            return;
+        };
+        let mut time = self.at_usual_speed(queued, Part::Queue);
+        let holder = linked(&entry.released_by);
+        let mut is_avoidable = true;
+        match (release.waited_for, holder) {
+            (WaitedFor::Prefills, Some(holder)) => {
+                time = self.behind_prompt(holder, time, Part::Queue);
+                let is_backlog = queued
+                    > 2.0
+                        * f64::from(holder.solo_prefill.unwrap_or(0.0))
+                            .max(entry.part(Part::Prefill));
+                is_avoidable = self.is_long(holder) || is_backlog;
+            }
+            // The queue moves as slowly as its requests hold their places.
+            (_, Some(holder)) => {
+                let held = holder.served.max(1.0);
+                let loading = time * f64::from((holder.cold_load / held).min(1.0));
+                self.book_to(holder, ColdStart, loading, Part::Queue);
+                let missed = holder.miss.and_then(|miss| miss.time).unwrap_or(0.0);
+                // Each stream also sat through the prefills of all the others.
+                let missed = missed * entry.engine.streams.max(1.0) / held;
+                let missed = missed.min(holder.miss.map_or(0.0, |miss| miss.share));
+                time = self.without_waste(holder, time - loading, missed, Part::Queue);
+            }
+            (_, None) => {}
+        }
+        if is_substantial && is_avoidable {
+            self.book_to(holder.unwrap_or(&entry.profile), Queueing, time, Part::Queue);
+        }
+    }
+
+    /// A request that gave its client nothing lost all of its time. Returns whether it is one.
+    fn failure(&mut self) -> bool {
+        let (entry, abandonment) = (self.entry, &self.patterns.abandonment);
+        let booked: f64 = self.losses.iter().map(|loss| loss.time).sum();
+        let rest = (entry.duration() - booked).max(0.0);
+        // Whoever gives up in a queue is its victim, whatever ended the wait.
+        let was_queued = entry.ttft.is_none() && booked > entry.duration() / 2.0;
+        let (kind, time) = match entry.outcome {
+            _ if entry.status == Some(429) => (RateLimited, rest),
+            Outcome::Cancelled if was_queued => return true,
+            _ if let Some(silence) = entry.hang => (Hangs, rest.min(silence.into())),
+            _ if abandonment.is_wasted(&entry.profile) => (Retries, rest),
+            _ if abandonment.timeout(entry).is_some() => (Timeouts, rest),
+            outcome if outcome.is_error() => (Errors, rest),
+            _ if entry.broken_note().is_some() => (Broken, rest),
+            _ => return false,
+        };
+        self.losses.push(Loss { kind, time, cause: &entry.profile, part: None });
+        true
+    }
+
+    /// The time before the first token, outside the queue.
+    fn wait(&mut self) {
+        let (entry, own) = (self.entry, &self.entry.profile);
+        for part in [Part::Proxy, Part::Upload] {
+            if entry.part(part) >= MIN_UNEXPLAINED_MS {
+                self.book(Unexplained, entry.part(part), part);
+            }
+        }
+        let is_loading = entry.has_note(Note::ColdStart) && !entry.knows(Part::Load);
+        let unknown = if is_loading { 0.0 } else { entry.part(Part::Unknown) };
+        let already = entry.part(Part::Queue);
+        let frozen = (self.frozen() - already).clamp(0.0, unknown + entry.part(Part::Prefill));
+        self.book(EnginePauses, frozen, Part::Unknown);
+        let prefill = entry.part(Part::Prefill) - (frozen - unknown).max(0.0);
+        let prefill = self.at_usual_speed(prefill, Part::Prefill);
+        let mut unknown = self.at_usual_speed((unknown - frozen).max(0.0), Part::Unknown);
+
+        let other = linked(&entry.prefilled_with);
+        let solo = own
+            .solo_prefill
+            .filter(|_| other.is_some())
+            .map_or(prefill, |solo| prefill.min(solo.into()));
+        if let Some(miss) = own.miss {
+            let time = match entry.knows(Part::Prefill) {
+                true => solo * f64::from(miss.share),
+                false => unknown.min(miss.time.unwrap_or(0.0).into()),
+            };
+            unknown -= if entry.knows(Part::Prefill) { 0.0 } else { time };
+            self.losses.push(Loss { kind: miss.kind, time, cause: own, part: Some(Part::Prefill) });
+        }
+        if let Some(other) = other {
+            // A server's queue time leaves out the wait for the step that was under way.
+            let unseen = unknown.min(other.solo_prefill.unwrap_or(0.0).into());
+            unknown -= unseen;
+            let time = self.behind_prompt(other, prefill - solo + unseen, Part::Prefill);
+            if self.is_long(other) && time >= MIN_INTERFERENCE_MS {
+                self.book_to(other, Interference, time, Part::Prefill);
+            }
+        }
+        let late = match self.patterns.quick_waits.get(&entry.origin().model.as_deref()) {
+            Some(&(quick, tokens)) if has_opaque_wait(entry) => {
+                let usual = quick * (f64::from(own.uncached_tokens) / tokens).max(1.0);
+                if unknown >= SURELY_LATE_MS {
+                    unknown
+                } else if unknown >= 4.0 * usual {
+                    unknown - usual
+                } else {
+                    0.0
+                }
+            }
+            _ if entry.knows(Part::Prefill)
+                && unknown
+                    >= 2.0
+                        * (prefill
+                            + if entry.streamed { 0.0 } else { entry.part(Part::Decode) }) =>
+            {
+                unknown
+            }
+            _ if entry.streamed
+                && entry.ttft.is_none()
+                && entry.outcome == Outcome::Cancelled
+                && unknown >= 3.0 * f64::from(own.solo_prefill.unwrap_or(f32::MAX)) =>
+            {
+                unknown
+            }
+            _ => 0.0,
+        };
+        if late >= MIN_UNEXPLAINED_MS {
+            let kind = if self.waited_through_freeze() { EnginePauses } else { Unexplained };
+            self.book(kind, late, Part::Unknown);
+        }
+    }
+
+    fn waited_through_freeze(&self) -> bool {
+        let entry = self.entry;
+        let Some(freezes) = self.patterns.freezes.get(&entry.origin().engine()) else {
+            return false;
+        };
+        let next = freezes.get(freezes.partition_point(|&moment| moment < entry.start()));
+        next.is_some_and(|&moment| {
+            moment <= entry.start() + entry.ttft.map_or(entry.duration(), f64::from)
+        })
+    }
+
+    fn pauses(&mut self) {
+        let entry = self.entry;
+        let paused = entry.part(Part::Paused);
+        let usual_speed = self.at_usual_speed(paused, Part::Paused) / paused.max(f64::MIN_POSITIVE);
+        let mut suffered = f64::from(entry.suffered).min(paused);
+        let cause = linked(&entry.paused_by);
+        // A short prompt that came during a freeze ends it without having caused it.
+        if let Some((cause, solo)) = cause.and_then(|it| Some((it, it.solo_prefill?))) {
+            let credible =
+                solo * MAX_PAUSE_RATIO / usual_speed.max(0.01) as f32 + MIN_STALL_MS as f32;
+            if cause.pause_caused > credible {
+                suffered = (suffered - f64::from(cause.pause_caused - solo)).max(0.0);
+            }
+        }
+        let by_prompts = suffered * usual_speed;
+        match cause {
+            Some(cause) => {
+                let time = self.behind_prompt(cause, by_prompts, Part::Paused);
+                if self.is_long(cause) && by_prompts >= MIN_INTERFERENCE_MS {
+                    self.book_to(cause, Interference, time, Part::Paused);
+                }
+            }
+            None if f64::from(entry.longest_gap).min(by_prompts) >= MIN_STALL_MS => {
+                self.book(Interference, by_prompts, Part::Paused);
+            }
+            None => {}
+        }
+
+        let rest = (paused - suffered) * usual_speed;
+        let longest = f64::from(entry.longest_gap).max(if entry.has_note(Note::Stalled) {
+            rest
+        } else {
+            0.0
+        });
+        if rest.min(longest * usual_speed) < MIN_STALL_MS
+            || self.slowdown.is_some() && !entry.has_note(Note::Stalled)
+        {
+            return;
+        }
+        let engine = entry.origin().engine();
+        let kind = match entry.engine.pause {
+            Some(PauseScope::StreamUntilAnEnd) => Preemption,
+            Some(PauseScope::Stream) if self.patterns.short_of_memory.contains(&engine) => {
+                Preemption
+            }
+            Some(PauseScope::Stream) => Stalls,
+            Some(PauseScope::Engine) => EnginePauses,
+            _ if self.patterns.freezes.contains_key(&engine)
+                || f64::from(entry.shared_pauses) > rest / 2.0 =>
+            {
+                EnginePauses
+            }
+            _ => Stalls,
+        };
+        self.book(kind, rest, Part::Paused);
+    }
+
+    fn decoding(&mut self) {
+        let entry = self.entry;
+        self.at_usual_speed(entry.part(Part::Decode), Part::Decode);
+        if let Some((kind, share)) =
+            self.patterns.pace.load_loss(entry).filter(|_| self.slowdown.is_none())
+        {
+            self.book(kind, entry.part(Part::Decode) * share, Part::Decode);
+        }
+    }
+
+    fn tools(&mut self) {
+        let time = f64::from(self.entry.think);
+        if linked(&self.entry.previous_turn).is_some_and(|turn| turn.called_tool)
+            && time < MAX_TOOL_MS
+        {
+            let cause = &self.entry.profile;
+            self.losses.push(Loss { kind: BetweenTurns, time, cause, part: None });
+        }
+    }
+}

@@ -1,0 +1,1 @@
+"""Causes incidents on real model servers, and scores streamtap's first finding."""
