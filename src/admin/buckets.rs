@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use super::cache::CacheStats;
-use crate::record::{Finish, Outcome, Record};
-use crate::stats::{Figure, Sketch, Totals, abandoned_wait, slowness};
+use crate::record::{Finish, Record};
+use crate::stats::{Figure, Sketch, Totals, slowness};
 
 /// What a ring's closed buckets may take. One busy model needs about 15 KiB a bucket; with many,
 /// the ring reaches less far back.
@@ -17,17 +17,6 @@ pub const CHARTED: [Figure; 3] = [Figure::Ttft, Figure::FirstAnswer, Figure::Tpo
 /// The figures by which the page can sort requests.
 pub const SORTABLE: [Figure; 5] =
     [Figure::Duration, Figure::Ttft, Figure::FirstAnswer, Figure::Tpot, Figure::WorstGap];
-
-/// An abandoned wait, as the page counts them: a request that was turned away never waited.
-pub fn was_left_waiting(record: &Record) -> bool {
-    let turned_away = match record.outcome {
-        Outcome::Unreachable | Outcome::Rejected | Outcome::Redirected => true,
-        // These statuses report that a gateway gave up waiting.
-        Outcome::HttpError => !matches!(record.status, Some(408 | 504 | 524)),
-        _ => false,
-    };
-    !turned_away && abandoned_wait(record).is_some()
-}
 
 /// Copies a record that is to stay to this thread's heap. Each original would keep a page of a
 /// forwarding thread's heap resident, and with it much of the memory of the last peak.
@@ -46,7 +35,6 @@ pub struct ModelKey {
 pub struct SeriesStats {
     pub counts: Totals,
     pub cache: CacheStats,
-    pub left_waiting: u64,
     pub broken: u64,
     pub finishes: [u64; Finish::ALL.len()],
     pub times: [Sketch; CHARTED.len()],
@@ -59,7 +47,6 @@ impl SeriesStats {
     pub fn add(&mut self, record: &Record) {
         self.counts.add(record);
         self.cache.add(record);
-        self.left_waiting += u64::from(was_left_waiting(record));
         self.broken += u64::from(record.is_broken());
         if let Some(finish) = record.finish {
             self.finishes[finish as usize] += 1;
@@ -78,7 +65,6 @@ impl SeriesStats {
     pub fn merge(&mut self, other: &Self) {
         self.counts.merge(&other.counts);
         self.cache.merge(&other.cache);
-        self.left_waiting += other.left_waiting;
         self.broken += other.broken;
         self.finishes.iter_mut().zip(other.finishes).for_each(|(own, other)| *own += other);
         self.times.iter_mut().zip(&other.times).for_each(|(own, other)| own.merge(other));

@@ -76,7 +76,7 @@ impl CacheStats {
             (None, Some(possible)) => self.possible_without_count.merge(weighted(possible)),
             _ => {}
         }
-        if let Some(cause) = MissCause::of(prefix) {
+        if let Some(cause) = MissCause::of(record) {
             let (missed_tokens, lost_ms) = (prefix.missed_tokens, record.missed_time());
             let cost = MissCost { requests: 1, missed_tokens, lost_ms };
             self.misses.entry(cause).or_default().merge(cost);

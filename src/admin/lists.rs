@@ -8,13 +8,15 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Admin;
-use super::buckets::{SORTABLE, was_left_waiting};
+use super::buckets::SORTABLE;
 use super::history::{HistorySnapshot, Period};
 use super::query::{ViewQuery, labels, shown_phase};
 use crate::diagnosis::Diagnosis;
 use crate::live::OpenRequest;
 use crate::record::{Micros, Phase, Record};
-use crate::stats::{Figure, censored_latency, explain_prefix, is_exact, slowness, worst_stall};
+use crate::stats::{
+    Figure, abandoned_wait, censored_latency, explain_prefix, is_exact, slowness, worst_stall,
+};
 
 /// A stream with no output after this long is worth pointing out.
 const LONG_WAIT: Micros = Micros::from_millis(10_000);
@@ -82,7 +84,7 @@ pub struct FinishedRow {
 
 impl FinishedRow {
     fn new(record: &Arc<Record>) -> Self {
-        let waited = record.ttft_ms.is_some() || was_left_waiting(record);
+        let waited = record.ttft_ms.is_some() || abandoned_wait(record).is_some();
         let bounded = [Figure::Ttft, Figure::FirstAnswer, Figure::WorstGap];
         let at_least = bounded.into_iter().filter(|_| waited).filter_map(|figure| {
             Some((figure.key(), Micros::from_micros(censored_latency(figure, record)?)))
@@ -95,7 +97,7 @@ impl FinishedRow {
             estimated: record.token_source.is_some_and(|source| !is_exact(source)),
             at_least: at_least.collect(),
             slowness: SORTABLE.map(|figure| (figure.key(), slowness(figure, record))).into(),
-            prefix_help: record.prefix.as_ref().map(explain_prefix),
+            prefix_help: explain_prefix(record),
         }
     }
 }

@@ -3,7 +3,7 @@
 use percent_encoding::percent_decode_str;
 
 use super::Admin;
-use super::buckets::{SORTABLE, was_left_waiting};
+use super::buckets::SORTABLE;
 use super::retention::MAX_RECORDS;
 use crate::diagnosis::FindingKind;
 use crate::live::OpenRequest;
@@ -83,7 +83,7 @@ impl ViewQuery {
     pub fn lists(&self, record: &Record, findings: u32) -> bool {
         let outcome = |wanted: &str| match wanted {
             "error" => record.outcome.is_error(),
-            "abandoned" => was_left_waiting(record),
+            "abandoned" => crate::stats::abandoned_wait(record).is_some(),
             name => record.outcome.name() == name,
         };
         let note = |wanted: &str| match wanted {

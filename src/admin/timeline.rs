@@ -43,6 +43,7 @@ fn open_row(request: &OpenRequest, now: Timestamp) -> TimelineRow {
         ttft_ms: request.progress.first_output,
         first_answer_ms: request.progress.first_answer,
         uncached_tokens: None,
+        uncached_tokens_estimated: false,
         interference: None,
         pauses: stall.into_iter().collect(),
         engine: Default::default(),

@@ -147,7 +147,7 @@ fn figures(stats: &SeriesStats, samples: u64, age: f64, seconds: f64) -> Value {
         "seconds": seconds,
         "requests": counts.requests,
         "errors": counts.count(Ratio::Errors),
-        "abandoned": stats.left_waiting,
+        "abandoned": stats.counts.count(Ratio::Abandoned),
         "broken": stats.broken,
         "finishes": finishes.filter(|&(_, count)| count > 0).collect::<BTreeMap<_, _>>(),
         "outcomes": counts.outcomes().filter(|&(_, count)| count > 0).collect::<BTreeMap<_, _>>(),

@@ -25,7 +25,7 @@ pub struct TrackedRequest {
     pub trace_id: TraceId,
     pub proxy_index: usize,
     pub api: Api,
-    /// The replica is unknown until the response's headers arrive.
+    /// As a rule, the replica is unknown until the response begins.
     pub engine: EngineId,
     pub start: Instant,
     /// The same by the wall clock, as the record has it.
@@ -51,7 +51,7 @@ impl TrackedRequest {
             trace_id: record.trace_id,
             proxy_index: record.context.proxy_index,
             api: record.api,
-            engine: EngineId::default(),
+            engine: EngineId { upstream: 0, replica: record.replica.clone() },
             start,
             started_at: record.start,
             sent: start + record.upload_ms.unwrap_or_default(),

@@ -20,6 +20,8 @@ pub struct Harness {
     pub live: Arc<LiveRequests>,
     /// By request, with how long each record was held.
     pub records: HashMap<u64, (Record, Duration)>,
+    /// That of the requests to come.
+    pub api: Api,
     pub origin: Instant,
     pub now: Duration,
     next_batch: Duration,
@@ -47,6 +49,7 @@ impl Harness {
             ),
             live,
             records: HashMap::new(),
+            api: Api::OpenAiChat,
             origin: Instant::now(),
             now: Duration::ZERO,
             next_batch: Duration::ZERO,
@@ -77,9 +80,14 @@ impl Harness {
         self.send(id, request_bytes, true);
     }
 
+    /// The server reports that it is loading the model or processing the prompt.
+    pub fn prepare(&mut self, id: u64) {
+        let request = &self.open[&id];
+        request.live.set_last_preparation(Some((self.now - request.start).into()));
+    }
+
     pub fn send(&mut self, id: u64, request_bytes: u64, streaming: bool) {
-        let mut record =
-            Record::new(Api::OpenAiChat, jiff::Timestamp::UNIX_EPOCH, "".into(), "".into());
+        let mut record = Record::new(self.api, jiff::Timestamp::UNIX_EPOCH, "".into(), "".into());
         (record.span_id, record.request_bytes) = (SpanId(id), request_bytes);
         (record.request_stream, record.upload_ms) = (Some(streaming), Some(Micros::ZERO));
         let start = self.origin + self.now;

@@ -18,7 +18,9 @@ mod silence;
 mod usual_gaps;
 mod worker;
 
-pub use conversation::{CacheGranularity, ConversationAnalyzer, PrefixEvidence, note_for};
+pub use conversation::{
+    CacheGranularity, ConversationAnalyzer, PrefixEvidence, USUAL_MIN_CACHED, note_for,
+};
 pub use event::{EngineId, FinishedRequest, RequestEvent, TrackedRequest};
 pub use pipeline::{AnalysisPipeline, Analyzer};
 pub use silence::SilenceTracker;

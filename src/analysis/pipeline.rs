@@ -10,7 +10,7 @@ use super::event::{FinishedRequest, RequestEvent, TrackedRequest};
 use super::interference::InterferenceTracker;
 use super::shrink::shrink_after_peak;
 use super::silence::SilenceTracker;
-use crate::diagnosis::{Accountant, settle_alone};
+use crate::diagnosis::{Accountant, CachedCounts, settle_alone};
 use crate::record::{Record, SpanId};
 
 /// Compares requests with each other. It must do no I/O, and must bound its own memory.
@@ -30,6 +30,7 @@ pub struct AnalysisPipeline {
     analyzers: Vec<Box<dyn Analyzer>>,
     interference: InterferenceTracker,
     accountant: Accountant,
+    cached_counts: CachedCounts,
     silence: SilenceTracker,
     /// Finished requests that wait for a verdict on their pauses, oldest first.
     held: VecDeque<HeldRecord>,
@@ -51,6 +52,7 @@ impl AnalysisPipeline {
             analyzers,
             interference: InterferenceTracker::default(),
             accountant: Accountant::default(),
+            cached_counts: CachedCounts::default(),
             silence,
             held: VecDeque::new(),
             finished_count: 0,
@@ -94,16 +96,19 @@ impl AnalysisPipeline {
     }
 
     fn finish(&mut self, mut finished: FinishedRequest) {
-        let Self { analyzers, interference, accountant, silence, panics, .. } = self;
+        let Self { analyzers, interference, accountant, cached_counts, silence, panics, .. } = self;
         let record = &mut *finished.record;
         let mut request = self.open.remove(&record.span_id);
         shrink_after_peak(&mut self.open);
         if let Some(request) = &mut request {
             request.end = Some(request.start + record.duration_ms);
+            cached_counts.learn(request.upstream_key(), record);
+            cached_counts.correct(request.upstream_key(), record);
             // A whole reply is read only when it ends.
             let answered = record.output_tokens.is_some_and(|tokens| tokens > 0);
             if request.first_output.is_none() && answered {
                 request.first_output = request.end;
+                request.engine.replica.clone_from(&record.replica);
                 each(analyzers, panics, |analyzer| analyzer.first_output(request));
             }
             each(analyzers, panics, |analyzer| analyzer.finished(request, record));

@@ -9,7 +9,7 @@ use super::entry::{Entry, Profile};
 use super::kind::FindingKind::{self, *};
 use super::ledger::Row;
 use super::samples::{commonest, ranked};
-use super::server::ServerKind;
+use crate::record::ServerKind;
 
 /// Most of the added load must be one sender's.
 const MIN_SHARE_OF_GROWTH: f64 = 0.8;
@@ -154,14 +154,13 @@ impl<'a> Case<'a> {
                     commonest(clients).filter(|it| it.1 >= 0.7).map(|it| Group::Client(it.0));
                 find_culprit(self.blame(), by_request(), |it| it.is_sender()).or(client)
             }
-            Interference | PromptChanged | LongContext => {
+            Interference | PromptChanged | NotRequested | LongContext => {
                 find_culprit(self.blame(), by_request(), |it| {
                     !it.is_place() && !matches!(it, Group::Context(_))
                 })
             }
-            Errors | Broken | Timeouts | NotReused | OtherReplica => {
-                find_culprit(self.blame(), by_request(), |_| true)
-            }
+            Errors | Broken | ContextTruncated | Buffering | Timeouts | NotReused
+            | OtherReplica => find_culprit(self.blame(), by_request(), |_| true),
             // Clients only suffer these.
             Hangs | ColdStart | EnginePauses | Preemption | SlowerEngine => {
                 find_culprit(self.blame(), by_request(), is_where)

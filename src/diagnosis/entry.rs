@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use super::accounting::{PromptSize, moment};
+use super::accounting::{PromptSize, first_token, moment};
 use super::kind::FindingKind;
-use super::server::{ServerKind, is_hosted, is_local};
 use crate::record::{
-    ChangedIn, EngineFacts, ErrorInfo, Features, Finish, Micros, Note, Notes, Outcome, Part,
-    PrefixVerdict, QueueSource, Record, SpanId,
+    ChangedIn, EngineFacts, ErrorInfo, Features, Finish, Micros, MissReason, Note, Notes, Outcome,
+    Part, PrefixVerdict, QueueSource, Record, SpanId,
 };
+use crate::record::{ServerKind, is_local};
 use crate::stats::{finish, hang};
 
 /// Who sent a request, and who served it. Many requests share one.
@@ -28,7 +28,6 @@ pub struct Origin {
 
 impl Origin {
     pub fn of(record: &Record) -> Self {
-        let is_hosted = record.upstream.as_deref().is_some_and(is_hosted);
         Self {
             client: record.client.clone(),
             labels: record.labels.clone(),
@@ -38,7 +37,7 @@ impl Origin {
             instance: record.instance.clone(),
             proxy: record.proxy.clone(),
             features: record.features.unwrap_or_default(),
-            server: if is_hosted { ServerKind::Hosted } else { ServerKind::of_reply(record) },
+            server: ServerKind::of(record),
         }
     }
 
@@ -72,6 +71,7 @@ pub struct Profile {
     pub miss: Option<Miss>,
     /// Its client left before the reply was complete.
     pub was_abandoned: bool,
+    pub by_gateway_timeout: bool,
     pub called_tool: bool,
     /// The time that it kept the engine busy.
     pub served: f32,
@@ -84,7 +84,9 @@ pub struct Profile {
 #[derive(Debug, Clone, Copy)]
 pub struct Miss {
     pub kind: FindingKind,
+    pub verdict: PrefixVerdict,
     pub changed_in: Option<ChangedIn>,
+    pub reason: Option<MissReason>,
     pub tokens: f32,
     /// The part of the prefill that went to those tokens, as a share and as a time.
     pub share: f32,
@@ -104,6 +106,13 @@ pub struct Entry {
     pub streamed: bool,
     pub ttft: Option<f32>,
     pub output_tokens: f32,
+    pub cut_tokens: f32,
+    /// The length of its prefix, if the server reported a hit on it.
+    pub served_prefix: Option<f32>,
+    /// Its `num_ctx` differed from the last request's.
+    pub was_resized: bool,
+    /// How much later than its engine's first token a buffered stream began.
+    pub held_back: f32,
     /// The usual time for one token, without pauses.
     pub step: Option<f32>,
     parts: [Option<f32>; Part::ALL.len()],
@@ -152,13 +161,14 @@ impl Entry {
             uncached_tokens,
             miss: Miss::of(record, uncached_tokens),
             was_abandoned: record.outcome == Outcome::Cancelled,
+            by_gateway_timeout: record.is_gateway_timeout(),
             called_tool: finish(record) == Some(Finish::ToolCalls),
             served: ms(record.duration_ms) - waited,
             cold_load: if record.notes.contains(Note::ColdStart) { part(Part::Load) } else { 0.0 },
             solo_prefill: engine.solo_prefill.map(ms),
             pause_caused: ms(blame.caused_ms) / blame.victims.max(1) as f32,
         };
-        let session = record.session.as_ref();
+        let (session, prefix) = (record.session.as_ref(), record.prefix.as_ref());
         Self {
             outcome: record.outcome,
             status: record.status,
@@ -167,6 +177,14 @@ impl Entry {
             streamed: record.streamed || record.asked_for_stream(),
             ttft: record.ttft_ms.map(ms),
             output_tokens: record.output_tokens.unwrap_or(0) as f32,
+            cut_tokens: record.cut_input_tokens.unwrap_or(0) as f32,
+            served_prefix: record.cached_input_tokens.filter(|&it| it > 0).map(|cached| {
+                cached.max(prefix.and_then(|it| it.reusable_tokens).unwrap_or(0)) as f32
+            }),
+            was_resized: prefix.is_some_and(|it| it.reason == Some(MissReason::NumCtx)),
+            held_back: first_token(record)
+                .zip(record.ttft_ms)
+                .map_or(0.0, |(at, seen)| ms(seen.since(at))),
             step: step(record, profile.served - part(Part::Load)),
             parts,
             queue_source: breakdown.queue_source,
@@ -212,12 +230,15 @@ impl Entry {
     }
 
     pub fn broken_note(&self) -> Option<Note> {
-        Note::BROKEN.into_iter().find(|&note| self.has_note(note))
+        // With the event that would have ended it unreadable, a client cannot tell that it is whole.
+        let is_garbled = self.has_note(Note::UnparsedEvent) && self.has_note(Note::NoFinishReason);
+        let garbled = is_garbled.then_some(Note::UnparsedEvent);
+        Note::BROKEN.into_iter().find(|&note| self.has_note(note)).or(garbled)
     }
 
     /// Whether something rare happened to it, which a sample of the traffic must not lose.
     pub fn is_unusual(&self) -> bool {
-        let notes = [Note::Stalled, Note::ColdStart];
+        let notes = [Note::Stalled, Note::ColdStart, Note::ContextTruncated];
         self.outcome != Outcome::Completed
             || self.broken_note().is_some()
             || notes.into_iter().any(|note| self.has_note(note))
@@ -247,14 +268,17 @@ impl Miss {
             PrefixVerdict::PromptChanged => FindingKind::PromptChanged,
             PrefixVerdict::OtherReplica => FindingKind::OtherReplica,
             PrefixVerdict::NotReused => FindingKind::NotReused,
+            PrefixVerdict::NotRequested => FindingKind::NotRequested,
             PrefixVerdict::New | PrefixVerdict::Reused | PrefixVerdict::Unreported => return None,
         };
-        let tokens = prefix.missed_tokens.filter(|&tokens| tokens > 0)? as f32;
+        let tokens = prefix.missed_tokens.unwrap_or(0) as f32;
         Some(Self {
             kind,
+            verdict: prefix.verdict,
             changed_in: prefix.changed_in,
+            reason: prefix.reason,
             tokens,
-            share: (tokens / uncached_tokens).min(1.0),
+            share: (tokens / uncached_tokens.max(1.0)).min(1.0),
             time: record.missed_time().map(ms),
         })
     }

@@ -261,10 +261,10 @@ fn stands_out(case: &Case, all: &Totals) -> bool {
                 && in_episode
                     >= MIN_SHARE_OF_EPISODE * Totals::of(&case.rows[case.episode.clone()]).time);
     match case.kind {
-        Errors | RateLimited | Broken | Hangs | Timeouts => {
+        Errors | RateLimited | Broken | ContextTruncated | Hangs | Timeouts => {
             is_slow || requests >= MIN_FAILURE_SHARE * all.requests
         }
-        PromptChanged | OtherReplica | NotReused => {
+        PromptChanged | OtherReplica | NotReused | NotRequested => {
             let is_large = |it: &Entry| {
                 it.profile.miss.is_some_and(|miss| {
                     miss.kind == case.kind && miss.tokens >= Prefix::SUBSTANTIAL_TOKENS as f32
@@ -275,7 +275,7 @@ fn stands_out(case: &Case, all: &Totals) -> bool {
             misses >= MIN_MISS_SHARE * all.requests
                 || is_slow && (misses > 0.0 || time >= 3.0 * MIN_SHARE * all.time)
         }
-        Retries => is_slow || requests >= MIN_MISS_SHARE * all.requests,
+        Retries | Buffering => is_slow || requests >= MIN_MISS_SHARE * all.requests,
         ColdStart => {
             let loads = case.victims().filter(|it| it.0.has_note(crate::record::Note::ColdStart));
             let loads: Vec<_> = loads.collect();
@@ -309,6 +309,11 @@ fn urgency(case: &Case, usual: f64) -> f64 {
         // These come with the work itself, and most other causes make them worse.
         BusyEngine | LongContext => case.time() / 2.0,
         BetweenTurns => case.time() / 4.0,
+        // It hides all else, and on average a token waits for a good part of the reply.
+        Buffering => {
+            let durations: f64 = case.victims().map(|(it, weight)| it.duration() * weight).sum();
+            case.time().max(durations / 4.0)
+        }
         _ => case.time(),
     }
 }

@@ -25,6 +25,7 @@ kinds! {
     Errors = "errors",
     RateLimited = "rate_limited",
     Broken = "broken",
+    ContextTruncated = "context_truncated",
     Hangs = "hangs",
     Timeouts = "timeouts",
     Retries = "retries",
@@ -33,6 +34,8 @@ kinds! {
     PromptChanged = "prompt_changed",
     OtherReplica = "other_replica",
     NotReused = "not_reused",
+    NotRequested = "not_requested",
+    Buffering = "buffering",
     Interference = "interference",
     EnginePauses = "engine_pauses",
     Preemption = "preemption",
@@ -63,15 +66,23 @@ impl FindingKind {
         Self::ALL.iter().copied().filter(move |kind| bits & kind.bit() != 0)
     }
 
-    /// Whether its requests went without an answer, which is worse than a slow one.
+    /// Whether its requests went without a sound answer, which is worse than a slow one.
     pub fn harms_the_answer(self) -> bool {
         matches!(
             self,
-            Self::Errors | Self::RateLimited | Self::Broken | Self::Hangs | Self::Timeouts
+            Self::Errors
+                | Self::RateLimited
+                | Self::Broken
+                | Self::ContextTruncated
+                | Self::Hangs
+                | Self::Timeouts
         )
     }
 
     pub fn is_cache_miss(self) -> bool {
-        matches!(self, Self::PromptChanged | Self::OtherReplica | Self::NotReused)
+        matches!(
+            self,
+            Self::PromptChanged | Self::OtherReplica | Self::NotReused | Self::NotRequested
+        )
     }
 }

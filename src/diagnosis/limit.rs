@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::case::Case;
 use super::samples::{commonest, quantile};
-use super::server::ServerKind;
+use crate::record::ServerKind;
 use crate::record::WaitedFor;
 
 /// Fewer requests can start right after another one's end by chance.

@@ -17,14 +17,12 @@ mod kind;
 mod ledger;
 mod limit;
 mod samples;
-mod server;
 #[cfg(test)]
 mod tests;
 mod words;
 
-pub use accounting::{Accountant, Arrival, LogReplay, moment, settle_alone};
+pub use accounting::{Accountant, Arrival, CachedCounts, LogReplay, moment, settle_alone};
 pub use findings::{ChangeNotice, Diagnosis, Finding, Traffic};
 pub use history::History;
 pub use kind::FindingKind;
 pub use ledger::{Ledger, Row};
-pub use server::{hosted_provider, is_local};

@@ -27,6 +27,7 @@ pub const DIALECT: Dialect = Dialect {
 };
 
 const METRICS: &str = "amazon-bedrock-invocationMetrics";
+const GUARDRAIL_ACTION: &str = "amazon-bedrock-guardrailAction";
 
 const REPLY: Shape = Shape::Union(&[
     anthropic::REPLY,
@@ -35,6 +36,7 @@ const REPLY: Shape = Shape::Union(&[
     PLAIN,
     Shape::Fields(&[("results", PLAIN), ("outputs", PLAIN), ("generations", PLAIN)]),
     Shape::Fields(&[("embedding", Shape::Length), ("embeddings", Shape::Length)]),
+    Shape::Fields(&[(GUARDRAIL_ACTION, Shape::SCALAR)]),
 ]);
 
 /// What [`read_plain`] needs.
@@ -59,7 +61,9 @@ fn unwrap(chunk: &[u8]) -> Option<Vec<u8>> {
 fn read<'a>(json: &mut Json<'a>, event: &mut Event<'a>) {
     let source = json.raw();
     let (mut reader, mut metrics) = (read_other_model as super::ReadEvent, None);
+    let mut was_stopped = false;
     Json::new(source).object(|json, key| match key {
+        GUARDRAIL_ACTION => was_stopped = json.text() == Some(Text("INTERVENED")),
         "type" if json.text().is_some_and(|kind| anthropic::is_own_type(kind.0)) => {
             reader = anthropic::read;
         }
@@ -72,6 +76,12 @@ fn read<'a>(json: &mut Json<'a>, event: &mut Event<'a>) {
     });
     reader(&mut Json::new(source), event);
     event.recognized = true;
+    if was_stopped {
+        if event.deltas.is_empty() {
+            event.push(Delta::default());
+        }
+        event.deltas.iter_mut().for_each(|it| it.finish(Some(Text("guardrail_intervened"))));
+    }
     if let Some(metrics) = metrics {
         read_metrics(&mut Json::new(metrics), event);
     }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 
 use super::usage::{MILLIS, read_time};
 use super::{FieldRoles, OutputKind, Usage, error};
-use crate::record::{ErrorInfo, ServerTimings};
+use crate::record::{ChangedIn, ErrorInfo, MissReason, ServerTimings};
 use crate::tap::{Json, RunningCount, Shape, Text};
 
 /// Far more choices or parts than any real event has. A crafted one cannot take more memory.
@@ -131,6 +131,8 @@ pub struct Event<'a> {
     pub choices_per_prompt: u32,
     pub id: Option<Text<'a>>,
     pub model: Option<Text<'a>>,
+    /// Where a router sent the request.
+    pub provider: Option<Text<'a>>,
     pub deltas: SmallVec<[Delta<'a>; 1]>,
     pub usage: Usage,
     /// `usage.output` as written, if a higher one would change nothing but it and `running`.
@@ -140,6 +142,10 @@ pub struct Event<'a> {
     /// Tokens in usage's total that none of its parts accounts for.
     pub(super) unitemised: Option<u32>,
     pub server: ServerTimings,
+    /// How many tokens of the prompt the server has processed so far.
+    pub prompt_progress: Option<u32>,
+    /// The change to which the server puts down a cache miss.
+    pub reported_change: Option<(ChangedIn, Option<MissReason>)>,
     pub error: Option<ErrorInfo>,
     /// The model reasoned, and the server keeps the text to itself.
     pub withheld_reasoning: bool,
@@ -167,6 +173,9 @@ impl<'a> Event<'a> {
         ("error", Shape::Whole),
         ("error_type", Shape::SCALAR),
         ("timings", Shape::Whole),
+        ("provider", Shape::SCALAR),
+        ("prompt_cache_diagnostics", Shape::Whole),
+        ("diagnostics", Shape::Fields(&[("cache_miss_reason", Shape::Whole)])),
     ]);
 
     pub fn new(fields: &'a FieldRoles, whole: bool) -> Self {
@@ -176,12 +185,15 @@ impl<'a> Event<'a> {
             choices_per_prompt: 1,
             id: None,
             model: None,
+            provider: None,
             deltas: SmallVec::new(),
             usage: Usage::default(),
             running_count: None,
             usage_is_per_choice: false,
             unitemised: None,
             server: ServerTimings::default(),
+            prompt_progress: None,
+            reported_change: None,
             error: None,
             withheld_reasoning: false,
             summarised_reasoning: false,
@@ -204,11 +216,39 @@ impl<'a> Event<'a> {
             "error" => error::read(json, &mut self.error),
             "error_type" => error::read_type(json, &mut self.error),
             "timings" => read_timings(json, self),
+            "provider" => self.provider = json.text(),
+            "prompt_progress" => {
+                json.member("processed", |json| self.prompt_progress = json.count())
+            }
+            // These two are OpenAI's and Anthropic's.
+            "prompt_cache_diagnostics" => json.member("reason", |json| self.read_change(json)),
+            "diagnostics" => json.member("cache_miss_reason", |json| {
+                json.member("type", |json| self.read_change(json));
+            }),
             "created" | "created_at" | "sequence_number" | "obfuscation" | "p" => {
                 json.skip_varying();
             }
             _ => {}
         }
+    }
+
+    fn read_change(&mut self, json: &mut Json<'_>) {
+        let setting = |reason| (ChangedIn::Settings, Some(reason));
+        self.reported_change = Some(match json.text().map_or("", |text| text.0) {
+            "model_changed" => (ChangedIn::Model, None),
+            "tools_changed" => (ChangedIn::Tools, None),
+            "system_changed" => (ChangedIn::System, None),
+            "messages_changed" | "input_changed" | "context_compacted" => {
+                (ChangedIn::Message, None)
+            }
+            "prompt_cache_key_changed" => setting(MissReason::CacheKey),
+            "text_format_changed" => setting(MissReason::OutputFormat),
+            "reasoning_effort_changed" => setting(MissReason::Reasoning),
+            "verbosity_changed" => setting(MissReason::Verbosity),
+            "service_tier_changed" => setting(MissReason::ServiceTier),
+            other if other.ends_with("_changed") => (ChangedIn::Settings, None),
+            _ => return,
+        });
     }
 
     pub fn has_output(&self) -> bool {

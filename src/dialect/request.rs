@@ -26,6 +26,7 @@ const SAMPLING: Shape = Shape::Fields(&[
     ("max_gen_len", Shape::SCALAR),
     ("n_predict", Shape::SCALAR),
     ("num_predict", Shape::SCALAR),
+    ("num_ctx", Shape::SCALAR),
     ("seed", Shape::SCALAR),
     ("top_p", Shape::SCALAR),
     ("topP", Shape::SCALAR),
@@ -262,6 +263,7 @@ fn read_sampling(json: &mut Json<'_>, key: &str, parameters: &mut Parameters) {
         "top_k" | "topK" => parameters.top_k = real(),
         "frequency_penalty" | "frequencyPenalty" => parameters.frequency_penalty = real(),
         "presence_penalty" | "presencePenalty" => parameters.presence_penalty = real(),
+        "num_ctx" => parameters.context_size = json.count().map(u64::from),
         "seed" => parameters.seed = json.number(),
         "n" | "n_cmpl" | "candidateCount" => parameters.choice_count = json.count().map(u64::from),
         "max_tokens"

@@ -130,7 +130,9 @@ fn read_response<'a>(json: &mut Json<'a>, event: &mut Event<'a>, is_final: bool)
             event.recognized = true;
             json.each(|json| read_item(json.raw(), 0, event, &mut delta));
         }
-        "id" | "model" | "error" | "timings" => event.read_common(json, key),
+        "id" | "model" | "error" | "timings" | "prompt_cache_diagnostics" => {
+            event.read_common(json, key)
+        }
         _ => {}
     });
     match status {

@@ -10,6 +10,8 @@ pub struct Envelope<'a> {
     pub role: MessageRole,
     /// The responses of one lane run in order, and those of different lanes interleave.
     pub lane: Option<Text<'a>>,
+    /// It is an error whose code or details name something that a client sends beside a request.
+    pub is_about_other_message: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -36,9 +38,18 @@ impl<'a> Envelope<'a> {
         Json::new(message).object(|json, key| match key {
             "type" => envelope.role = role_of(json.text().map_or("", |text| text.0)),
             "stream_id" => envelope.lane = json.text(),
+            "error" => drop(json.object(|json, key| envelope.read_error(json, key))),
             _ => {}
         });
         envelope
+    }
+
+    fn read_error(&mut self, json: &mut Json<'_>, key: &str) {
+        const SUBJECTS: [&str; 5] = ["buffer", "inject", "steer", "active_response", "in_progress"];
+        if matches!(key, "code" | "param" | "details") {
+            let value = json.raw();
+            self.is_about_other_message |= SUBJECTS.iter().any(|word| value.contains(word));
+        }
     }
 }
 
@@ -48,7 +59,9 @@ fn role_of(kind: &str) -> MessageRole {
         Some("created") => MessageRole::Created,
         Some("completed" | "done" | "incomplete" | "cancelled") => MessageRole::Last,
         Some("failed") => MessageRole::Failed,
-        Some(name) if !name.starts_with("steer") => MessageRole::Event,
+        Some(name) if !name.starts_with("steer") && !name.starts_with("inject") => {
+            MessageRole::Event
+        }
         None if kind == "error" => MessageRole::Error,
         _ => MessageRole::Other,
     }

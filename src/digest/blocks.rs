@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{Level, dispatch, u8x32, u32x8};
+use fearless_simd::{Level, dispatch, u8x32, u8x64, u32x8};
 
 use super::{BLOCK_BYTES, hash_bytes};
 
@@ -56,6 +56,24 @@ pub fn sample(block: &[u8]) -> u32 {
     let Some(zone) = block.first_chunk::<MIN_SAMPLED_BLOCK>() else { return 0 };
     let start = dispatch!(Level::new(), simd => lowest_ranking(simd, zone));
     hash_bytes(&block[start..block.len().min(start + SAMPLE_BYTES)]) as u32
+}
+
+/// The words that follow a space, and one for every three Chinese characters.
+pub fn count_words(text: &[u8]) -> u32 {
+    dispatch!(Level::new(), simd => {
+        let (whole, rest) = text.as_chunks::<64>();
+        let mut padded = [0; 64];
+        padded[..rest.len()].copy_from_slice(rest);
+        let (mut words, mut ideographs) = (0, 0);
+        for lanes in whole.iter().chain([&padded]) {
+            let lanes = u8x64::from_slice(simd, lanes);
+            let spaces = lanes.simd_eq(b' ').to_bitmask();
+            words += (spaces << 1 & !spaces).count_ones();
+            // In UTF-8, they begin with the bytes E4 to E9.
+            ideographs += (lanes - 0xE4).simd_lt(6).to_bitmask().count_ones();
+        }
+        words + ideographs / 3
+    })
 }
 
 /// A position's rank is a hash of the eight bytes there.

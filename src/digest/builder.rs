@@ -1,7 +1,9 @@
 //! Builds a digest from a prompt's items, in whatever order the body holds them.
 
-use super::blocks::{BlockSplitter, sample};
-use super::{PromptDigest, PromptItem, PromptSection, Role, TextBlock, chain, hash_bytes};
+use super::blocks::{BlockSplitter, count_words, sample};
+use super::{
+    CacheSettings, PromptDigest, PromptItem, PromptSection, Role, TextBlock, chain, hash_bytes,
+};
 use crate::tap::count_escapes;
 
 /// 16 MiB of text is about four million tokens, which is more than any model reads.
@@ -21,9 +23,29 @@ const MAX_MEDIA_WEIGHT: u32 = 4096;
 pub struct OpenItem {
     pub role: Role,
     pub has_reasoning: bool,
+    /// The part that is being read has a cache marker.
+    pub has_open_marker: bool,
+    /// How much text there was at the end of the last part that had one.
+    marked_bytes: Option<u32>,
+    words: u32,
+    /// Its text begins with a reasoning tag.
+    has_inline_reasoning: bool,
     text_bytes: u32,
     attributes_hash: u64,
     attributes_weight: u32,
+}
+
+impl OpenItem {
+    fn read(&mut self, block: &[u8], is_first: bool) {
+        self.words += count_words(block);
+        self.has_inline_reasoning |= is_first && block.starts_with(b"<think>");
+    }
+
+    pub fn end_part(&mut self) {
+        if std::mem::take(&mut self.has_open_marker) {
+            self.marked_bytes = Some(self.text_bytes);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -51,8 +73,10 @@ impl DigestBuilder {
         if !self.abandoned {
             self.item.text_bytes = self.item.text_bytes.saturating_add(bytes.len() as u32);
             let (blocks, samples_left) = (&mut self.digest.blocks, &mut self.samples_left);
-            self.text
-                .push(bytes, |block| push_block(blocks, self.first_block, block, samples_left));
+            self.text.push(bytes, |block| {
+                self.item.read(block, blocks.len() == self.first_block);
+                push_block(blocks, self.first_block, block, samples_left);
+            });
         }
     }
 
@@ -66,12 +90,17 @@ impl DigestBuilder {
         self.value.push(bytes, |block| self.value_hash = chain(self.value_hash, hash_bytes(block)));
     }
 
-    /// Ends that value, and returns whether it held anything. `path` tells it from the item's other
-    /// values, whose order does not count.
-    pub fn end_attribute(&mut self, path: u64, is_media: bool) -> bool {
+    /// Ends that value, and returns its hash and its length. `path` tells it from other values.
+    pub fn end_value(&mut self, path: u64) -> (u64, u32) {
         let last = self.value.finish().map_or(0, hash_bytes);
         let hash = chain(chain(std::mem::take(&mut self.value_hash), last), path);
-        let bytes = std::mem::take(&mut self.value_bytes);
+        (hash, std::mem::take(&mut self.value_bytes))
+    }
+
+    /// Ends a value as one of the open item's, whose order does not count. Returns whether it held
+    /// anything.
+    pub fn end_attribute(&mut self, path: u64, is_media: bool) -> bool {
+        let (hash, bytes) = self.end_value(path);
         if bytes > 0 {
             let weight = if is_media { bytes.min(MAX_MEDIA_WEIGHT) } else { bytes };
             self.item.attributes_hash = self.item.attributes_hash.wrapping_add(hash);
@@ -81,16 +110,26 @@ impl DigestBuilder {
     }
 
     pub fn end_item(&mut self, mut section: PromptSection, index: u32) {
-        let OpenItem { mut role, has_reasoning, text_bytes, attributes_hash, attributes_weight } =
-            std::mem::take(&mut self.item);
+        self.item.end_part();
+        let mut item = std::mem::take(&mut self.item);
         self.abandoned |= self.digest.items.len() == MAX_ITEMS;
         if self.abandoned {
             return;
         }
-        let PromptDigest { items, blocks, .. } = &mut self.digest;
+        let PromptDigest { items, blocks, text, .. } = &mut self.digest;
         if let Some(block) = self.text.finish() {
+            item.read(block, blocks.len() == self.first_block);
             push_block(blocks, self.first_block, block, &mut self.samples_left);
         }
+        let OpenItem { mut role, has_reasoning, text_bytes, attributes_hash, .. } = item;
+        text.has_reasoning |= has_reasoning || item.has_inline_reasoning;
+        // A whole item of reasoning has it as its text.
+        if section != PromptSection::Tools && !has_reasoning && !item.has_inline_reasoning {
+            text.bytes += u64::from(text_bytes);
+            text.words += u64::from(item.words);
+        }
+        let weight =
+            text_bytes.saturating_add(item.attributes_weight).saturating_add(MARKUP_WEIGHT);
         let is_message = section == PromptSection::Messages;
         let follows_system = items.last().is_some_and(|item| item.section == PromptSection::System);
         if section == PromptSection::System
@@ -112,13 +151,29 @@ impl DigestBuilder {
             hash: blocks[first_block..].iter().fold(attributes_hash, |sum, it| chain(sum, it.hash)),
             attributes_hash,
             text_bytes,
-            weight: text_bytes.saturating_add(attributes_weight).saturating_add(MARKUP_WEIGHT),
+            weight,
+            marked_weight: item
+                .marked_bytes
+                .map_or(0, |at| if at == text_bytes { weight } else { at }),
             first_block: first_block as u32,
         });
     }
 
-    pub fn set_namespace(&mut self, name: &[u8]) {
-        self.digest.namespace = hash_bytes(name);
+    /// A tool that is only a cache marker is no tool, and marks the one before it.
+    pub fn end_empty_tool(&mut self) {
+        let previous = self.digest.items.last_mut().filter(|it| it.section == PromptSection::Tools);
+        if let Some(tool) = previous.filter(|_| self.item.has_open_marker) {
+            tool.marked_weight = tool.weight;
+        }
+        self.item = OpenItem::default();
+    }
+
+    pub fn add_to_namespace(&mut self, hash: u64) {
+        self.digest.namespace = self.digest.namespace.wrapping_add(hash);
+    }
+
+    pub fn settings(&mut self) -> &mut CacheSettings {
+        &mut self.digest.settings
     }
 
     /// Gives up on this prompt, and frees what was gathered.

@@ -5,13 +5,15 @@
 
 mod blocks;
 mod builder;
+mod caching;
 
 use std::sync::Arc;
 
 pub use builder::DigestBuilder;
+pub use caching::CacheSettings;
 use rapidhash::v3::rapidhash_v3;
 
-use crate::record::{Features, SessionSource};
+use crate::record::{Features, PromptText, SessionSource};
 
 /// An item's text is hashed in blocks of this size, which is how exactly a change can be located.
 /// Like every length here, it counts the text's canonical form, in which a line break has two bytes.
@@ -29,6 +31,8 @@ pub struct ConversationFacts {
     pub has_stored_history: bool,
     /// The kinds of media in the prompt.
     pub media: Features,
+    /// A keyed hash of the client's API key.
+    pub credential: u32,
 }
 
 /// The session that a client says a request belongs to.
@@ -77,6 +81,8 @@ pub struct PromptItem {
     pub text_bytes: u32,
     /// Roughly proportional to its tokens: its bytes, with an allowance for markup and media.
     pub weight: u32,
+    /// How much of that weight lies before its last cache marker. Zero if it has none.
+    pub marked_weight: u32,
     first_block: u32,
 }
 
@@ -97,6 +103,8 @@ pub struct PromptDigest {
     blocks: Vec<TextBlock>,
     /// Prompts in different namespaces share no cache.
     pub namespace: u64,
+    pub settings: CacheSettings,
+    pub text: PromptText,
 }
 
 impl PromptDigest {

@@ -5,6 +5,7 @@ use http::{HeaderMap, HeaderName};
 
 static STAINLESS_RETRY_COUNT: HeaderName = HeaderName::from_static("x-stainless-retry-count");
 static AMZ_SDK_REQUEST: HeaderName = HeaderName::from_static("amz-sdk-request");
+static DATA_PARALLEL_RANK: HeaderName = HeaderName::from_static("x-data-parallel-rank");
 
 /// The first product in `User-Agent`, such as `claude-cli/2.1.358`. The comments and products that
 /// follow it describe the user's machine, so they are not kept.
@@ -25,6 +26,11 @@ pub fn retry_count(headers: &HeaderMap) -> Option<u32> {
         let attempt = pairs.find_map(|pair| pair.trim().strip_prefix("attempt="))?;
         attempt.parse::<u32>().ok()?.checked_sub(1)
     })
+}
+
+/// The engine that a router picked among those of one vLLM server.
+pub fn data_parallel_rank(headers: &HeaderMap) -> Option<u16> {
+    headers.get(&DATA_PARALLEL_RANK)?.to_str().ok()?.trim().parse().ok()
 }
 
 #[cfg(test)]

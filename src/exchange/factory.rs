@@ -80,6 +80,8 @@ impl ObserverFactory {
         record.upstream = Some(self.upstream.clone());
         record.transport = Some(Transport::Http);
         record.client = client::product(&head.headers).and_then(|product| self.clip(product));
+        record.replica =
+            client::data_parallel_rank(&head.headers).map(|it| format!("rank {it}").into());
         record.retry_count = client::retry_count(&head.headers);
         self.read_labels(&mut record, LabelSource::Request, &head.headers);
         if let Some((trace_id, parent)) = trace::caller(&head.headers) {
@@ -93,8 +95,10 @@ impl ObserverFactory {
         if record.request_id.is_none() {
             record.request_id = self.request_id(headers);
         }
-        if let Some(name) = &self.shared.settings.measure.replica_header {
-            record.replica = self.header_text(headers, name).map(Arc::from);
+        let name = self.shared.settings.measure.replica_header.as_ref();
+        if let Some(server) = name.and_then(|name| self.header_text(headers, name)) {
+            let with_rank = record.replica.as_ref().map(|rank| format!("{server} {rank}"));
+            record.replica = Some(with_rank.unwrap_or(server).into());
         }
         self.read_labels(record, LabelSource::Response, headers);
     }

@@ -152,9 +152,14 @@ impl InferenceObserver {
 
     #[inline(never)]
     fn report_first_output(&mut self) {
-        let Some(at) = self.meter.as_ref().and_then(|it| it.progress().first_output) else {
-            return;
+        let Some(meter) = &self.meter else { return };
+        let Some(at) = meter.progress().first_output else {
+            return self.live.set_last_preparation(meter.last_preparation());
         };
+        if let Some(provider) = meter.provider().filter(|_| self.record.replica.is_none()) {
+            self.record.replica = Some(provider.clone());
+            self.report_replica();
+        }
         self.has_output = true;
         self.start_analysis();
         if let Some(meter) = &mut self.meter

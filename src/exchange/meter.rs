@@ -3,6 +3,7 @@
 mod body;
 mod config;
 mod conversation;
+mod credential;
 mod first_value;
 mod reader;
 mod request;
@@ -138,8 +139,12 @@ impl Meter {
             return;
         }
         self.resume();
-        if self.last_data.replace(at).is_none() {
-            self.first_data = Some(at);
+        match self.last_data.replace(at) {
+            None => self.first_data = Some(at),
+            Some(last) if self.body.is_within_line() => {
+                self.reader.stream.bursts.resumed_event(at.since(last));
+            }
+            Some(_) => {}
         }
         self.body.feed(at, bytes, &mut self.reader, &self.config, &mut self.memory);
     }
@@ -199,6 +204,16 @@ impl Meter {
         self.reader.model.as_deref()
     }
 
+    /// The provider to which a router such as OpenRouter sent the request.
+    pub fn provider(&self) -> Option<&Arc<str>> {
+        self.reader.provider.as_ref()
+    }
+
+    /// When the server last showed that it is loading the model or processing the prompt.
+    pub fn last_preparation(&self) -> Option<Micros> {
+        self.reader.stream.last_preparation()
+    }
+
     /// Gaps for the histograms, in microseconds, once there is a batch of them.
     #[inline]
     pub fn take_full_gap_batch(&mut self) -> Option<Vec<u32>> {
@@ -227,8 +242,9 @@ impl Meter {
         record.features = is_read.then(|| request.features().iter().chain(media.iter()).collect());
         record.request_model = request.model;
         record.context.parameters = request.parameters;
-        record.response_id = reader.id;
-        record.response_model = reader.model;
+        record.replica = record.replica.take().or(reader.provider);
+        record.response_id = reader.id.map(String::from);
+        record.response_model = reader.model.map(String::from);
         record.headers_ms = self.head.map(|(at, _)| at);
         record.first_chunk_ms = self.first_data;
         record.duration_ms = at;

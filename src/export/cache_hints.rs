@@ -15,11 +15,11 @@ impl CacheHints {
         let prefix = record.prefix.as_ref()?;
         let is_substantial =
             [Note::PromptChanged, Note::CacheNotReused].iter().any(|&it| record.notes.contains(it));
-        MissCause::of(prefix).filter(|&cause| is_substantial && self.0.insert(cause))?;
+        MissCause::of(record).filter(|&cause| is_substantial && self.0.insert(cause))?;
         let from = record.client.as_ref().map(|client| format!(" from {}", printable(client)));
         Some(format!(
             "{}.\nThis was a request{} to {} ({}, span {}). Later ones get only a note.",
-            explain_prefix(prefix),
+            explain_prefix(record)?,
             from.unwrap_or_default(),
             printable(record.model().unwrap_or("the model")),
             prefix.verdict,
@@ -40,6 +40,7 @@ mod tests {
         record.prefix = Some(Prefix {
             missed_tokens: Some(8140),
             changed_in: Some(ChangedIn::System),
+            changed_index: Some(0),
             changed_at: Some(0),
             change: Some(ChangeKind::Edited),
             ..Prefix::new(PrefixVerdict::PromptChanged)
@@ -49,7 +50,7 @@ mod tests {
         assert_eq!(
             hints.hint(&record).unwrap().lines().next().unwrap(),
             "the system prompt changed within its first 1 KiB, which cost about 8,140 cached \
-             tokens; move what varies to the end."
+             tokens; keep the system prompt fixed, and move what varies to the end."
         );
         assert_eq!(hints.hint(&record), None);
         record.prefix.as_mut().unwrap().changed_in = Some(ChangedIn::Tools);

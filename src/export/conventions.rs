@@ -8,7 +8,7 @@ use opentelemetry_sdk::resource::TelemetryResourceDetector;
 
 use super::names::attribute;
 use crate::config::{Proxy, Settings};
-use crate::diagnosis::hosted_provider;
+use crate::record::hosted_provider;
 use crate::record::{Api, Outcome};
 
 pub fn operation(api: Api) -> &'static str {

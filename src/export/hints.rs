@@ -7,10 +7,11 @@ use super::cache_hints::CacheHints;
 use super::names::sink;
 use super::sink::Sink;
 use crate::config::Settings;
-use crate::diagnosis::hosted_provider;
 use crate::logging::HINT_TARGET;
-use crate::record::{Api, Note, Notes, Outcome, Record, TokenSource};
+use crate::record::hosted_provider;
+use crate::record::{Api, Note, Notes, Outcome, Record, ServerKind, TokenSource};
 use crate::stats::NoteHelp;
+use crate::stats::units::count;
 use crate::text::printable;
 
 /// Bounds the memory and console output that a server with arbitrary field names can cause.
@@ -44,9 +45,9 @@ impl MissingData {
                  few.\n--tokenizer FILE counts the output with no change for clients."
             }
             Self::CachedTokens => {
-                "the server reports no cached-token count. vLLM does with \
-                 --enable-prompt-tokens-details,\n\
-                 SGLang with --enable-cache-report. Clients then see usage.prompt_tokens_details."
+                "the server reports no cached-token count, and has never reported a cache hit.\n\
+                 vLLM does with --enable-prompt-tokens-details, SGLang with --enable-cache-report.\n\
+                 Clients then see the count in the usage."
             }
             Self::ServerTimings => {
                 "the server reports no queue or prefill time, so streamtap estimates them.\n\
@@ -89,16 +90,21 @@ impl HintSink {
         let no_usage = record.streamed && record.input_tokens.is_none();
         let could_ask = openai && !record.context.parameters.include_usage;
         let counted_events = record.token_source == Some(TokenSource::Events);
-        let has_flags = openai
+        let has_flags = (openai
+            || matches!(record.api, Api::AnthropicMessages | Api::OpenAiResponses))
             && record.input_tokens.is_some()
-            && self.hosted.get(record.context.proxy_index) == Some(&false)
-            // vLLM reports no timings for several choices, whatever its flags.
-            && record.context.parameters.choice_count.is_none_or(|choices| choices == 1);
+            && self.hosted.get(record.context.proxy_index) == Some(&false);
+        // vLLM reports no timings for several choices, whatever its flags.
+        let has_timings =
+            openai && record.context.parameters.choice_count.is_none_or(|choices| choices == 1);
         [
             (MissingData::Usage, no_usage && could_ask),
             (MissingData::UsageDespiteRequest, no_usage && !could_ask && counted_events),
             (MissingData::CachedTokens, has_flags && record.cached_input_tokens.is_none()),
-            (MissingData::ServerTimings, has_flags && record.server == Default::default()),
+            (
+                MissingData::ServerTimings,
+                has_flags && has_timings && record.server == Default::default(),
+            ),
         ]
         .into_iter()
         .filter_map(|(missing, applies)| (applies && self.given.insert(missing)).then_some(missing))
@@ -127,12 +133,19 @@ impl HintSink {
     fn broken_reply_hints(&mut self, record: &Record) -> Vec<String> {
         let is_first =
             |&note: &Note| record.notes.contains(note) && !self.explained_notes.contains(note);
-        let notes: Vec<_> = Note::BROKEN.into_iter().filter(is_first).collect();
+        let faults = Note::BROKEN.into_iter().chain([Note::ContextTruncated, Note::Buffered]);
+        let notes: Vec<_> = faults.filter(is_first).collect();
         self.explained_notes.extend(notes.iter().copied());
         let hint = |note| {
-            let NoteHelp { meaning, action } = NoteHelp::from(note);
+            let NoteHelp { meaning, action } = NoteHelp::new(note, ServerKind::of(record));
             let model = printable(record.model().unwrap_or("the model"));
-            format!("a reply from {model} is broken ({note}). {meaning}\n{action}")
+            let cut = count(record.cut_input_tokens.unwrap_or(0));
+            let what = match note {
+                Note::ContextTruncated => format!("a prompt to {model} lost about {cut} tokens"),
+                Note::Buffered => format!("a reply from {model} came in bursts"),
+                _ => format!("a reply from {model} is broken"),
+            };
+            format!("{what} ({note}). {meaning}\n{action}")
         };
         notes.into_iter().map(hint).collect()
     }

@@ -311,6 +311,8 @@ pub mod attribute {
         SESSION_TURN = "streamtap.session.turn";
         SESSION_PREVIOUS = "streamtap.session.previous_span_id";
         SESSION_THINK_TIME = "streamtap.session.think_time";
+        PREFIX_REASON = "streamtap.prefix.reason";
+        CUT_INPUT_TOKENS = "streamtap.cut_input_tokens";
         PREFIX_REUSABLE = "streamtap.prefix.reusable_tokens";
         PREFIX_MISSED = "streamtap.prefix.missed_tokens";
         PREFIX_SHARED_WITH = "streamtap.prefix.shared_with";

@@ -142,6 +142,10 @@ impl LiveHandle {
         entry.output_events.store(progress.output_events, Relaxed);
     }
 
+    pub fn set_last_preparation(&self, at: Option<Micros>) {
+        self.entry.last_preparation.set(at);
+    }
+
     /// While the proxy waits for the client instead of reading, silence is not the model's.
     pub fn set_reading(&self, reading: bool) {
         self.entry.reading.store(reading, Relaxed);
@@ -171,6 +175,12 @@ impl ProgressReader {
         Some(entry.start + entry.last_output.get()?)
     }
 
+    /// The same, or before that the latest report of loading the model or processing the prompt.
+    pub fn last_progress(&self) -> Option<Instant> {
+        let entry = self.0.as_ref()?;
+        Some(entry.start + entry.last_output.get().or(entry.last_preparation.get())?)
+    }
+
     /// False once the model has finished, and while the client does not read.
     pub fn awaits_output(&self) -> bool {
         self.0.as_ref().is_some_and(|it| !it.finished.load(Relaxed) && it.reading.load(Relaxed))
@@ -193,6 +203,7 @@ struct Entry {
     reading: AtomicBool,
     silent_since: AtomicTime,
     output_events: AtomicU64,
+    last_preparation: AtomicTime,
 }
 
 impl Entry {
@@ -219,6 +230,7 @@ impl Entry {
             reading: AtomicBool::new(true),
             silent_since: AtomicTime::new(None),
             output_events: AtomicU64::new(0),
+            last_preparation: AtomicTime::new(None),
         }
     }
 

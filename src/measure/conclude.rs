@@ -1,6 +1,6 @@
 //! Turns what was followed into the record's figures and outcome.
 
-use super::tpot::TpotScope;
+use super::tpot::{MIN_HELD_TIME, TpotScope};
 use super::{EndReason, MeasureConfig, StreamState, TpotWindow};
 use crate::record::{Micros, Modality, Note, Outcome, Phase, Record, TokenSource};
 
@@ -23,6 +23,7 @@ impl StreamState {
         record.client_blocked_ms = self.stalls.blocked;
         record.ended_in = self.progress.phase;
         record.server = self.server;
+        record.context.reported_change = self.reported_change;
         if self.server.load_ms.is_some_and(|load| load >= COLD_START) {
             self.notes.insert(Note::ColdStart);
         }
@@ -40,14 +41,17 @@ impl StreamState {
             }
             let choices = if self.choices_overflowed { &[] } else { &self.choices[..] };
             self.counts.fill(choices, self.choices_per_prompt, record);
+            let has_server_tool = self.evidence.opaque_output && self.modality == Modality::Text;
+            record.context.prompt_counts = self.counts.of_prompt(has_server_tool);
             if timed {
-                (window, gaps) = self.fill_rates(record);
+                (window, gaps) = self.fill_rates(config.stall, record);
             }
             if self.modality != Modality::Text {
                 self.drop_token_estimates(record);
             }
         }
-        let single_read = record.notes.contains(Note::SingleRead);
+        let single_read =
+            record.notes.contains(Note::SingleRead) || self.notes.contains(Note::Buffered);
         let notes = self.notes.iter().filter(|&note| !single_read || note != Note::Coalesced);
         record.notes.extend(notes);
 
@@ -80,7 +84,7 @@ impl StreamState {
         }
     }
 
-    fn fill_rates(&mut self, record: &mut Record) -> (TpotWindow, Vec<u32>) {
+    fn fill_rates(&mut self, stall: Micros, record: &mut Record) -> (TpotWindow, Vec<u32>) {
         let reported =
             record.output_tokens.filter(|_| record.token_source == Some(TokenSource::Usage));
         let suspects = std::mem::take(&mut self.unknown_fields);
@@ -100,17 +104,30 @@ impl StreamState {
         let summarised = streamed_reasoning && (self.summarised_reasoning || !is_raw);
         let scope = if hidden || summarised { TpotScope::Answer } else { TpotScope::Everything };
         let timed = if self.choices_overflowed { &[] } else { &self.choices[..] };
-        let window = TpotWindow::new(timed, scope, &self.counts);
+        let mut window = TpotWindow::new(timed, scope, &self.counts);
+        let is_at_once = self.bursts.is_all_at_once(self.extent());
+        // Too few events to tell by themselves can still have taken the server a while.
+        let took_a_while = record.server.decode_ms >= Some(MIN_HELD_TIME)
+            && !timed.iter().any(|choice| choice.began_with_tool_call);
+        let is_buffered = self.is_buffered() || is_at_once && took_a_while;
+        if is_buffered || is_at_once || self.notes.contains(Note::SlowClient) {
+            window.distrust_arrivals(!self.notes.contains(Note::SlowClient));
+        }
         record.tpot_ms = window.tpot(record);
         let finished_at =
             if self.progress.finished { self.finished_at } else { record.duration_ms };
         // Behind a slow client, the times of arrival say nothing of the server's.
         if !self.notes.contains(Note::SlowClient)
+            && !is_buffered
             && timed.first().is_some_and(|choice| window.held_back(choice, finished_at, record))
         {
             self.notes.insert(Note::HeldBack);
         }
 
+        if is_buffered {
+            self.note_buffering(stall, record);
+            return (window, Vec::new());
+        }
         let (summary, gaps) = std::mem::take(&mut self.gaps).finish();
         record.itl_ms = summary;
         let (pauses, usual_gap) =
@@ -118,6 +135,23 @@ impl StreamState {
         record.pauses = summary.map(|_| pauses);
         record.context.usual_gap = usual_gap;
         (window, gaps)
+    }
+
+    /// Drops the figures that show the buffer and not the model. A silence is still a stall if it
+    /// is far longer than the buffer took to fill at other times.
+    fn note_buffering(&mut self, threshold: Micros, record: &mut Record) {
+        self.notes.insert(Note::Buffered);
+        record.reasoning_ms = None;
+        let last = record.last_output_ms.unwrap_or_default();
+        record.worst_stall = record.worst_stall.filter(|stall| {
+            let is_inner = stall.at < last;
+            let others = if is_inner { last.since(stall.length) } else { last };
+            let fills = self.bursts.count().saturating_sub(is_inner.into()).max(1);
+            let filling = Micros::from_micros(others.micros() / u64::from(fills));
+            stall.length >= threshold + filling + filling
+        });
+        self.notes.set(Note::Stalled, record.worst_stall.is_some());
+        self.notes.set(Note::ToolCallGap, false);
     }
 
     /// An event of audio or of a transcript is no token, so only what was reported stays.

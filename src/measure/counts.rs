@@ -2,11 +2,13 @@
 
 use super::choice::Choice;
 use crate::dialect::{Event, Usage};
-use crate::record::{Record, TokenSource};
+use crate::record::{PromptCounts, Record, TokenSource};
 
 #[derive(Debug, Default)]
 pub struct UsageTracker {
     usage: Usage,
+    /// The counts that came before any output, which only the prompt can have had a part in.
+    opening: Option<Box<PromptCounts>>,
     /// Each report was one choice's.
     per_choice: bool,
     /// The sum of the reports that came in events of their own, with no choice.
@@ -22,6 +24,10 @@ pub struct UsageTracker {
 impl UsageTracker {
     pub fn update(&mut self, event: &Event<'_>, output_events: u64) {
         self.usage.update(event.usage);
+        let is_whole = |it: &PromptCounts| it.input > Some(0) && self.usage.cache_apart;
+        if self.opening.is_none() && output_events == 0 && !event.whole && !event.has_finish() {
+            self.opening = Some(counts_of(&self.usage)).filter(is_whole).map(Box::new);
+        }
         let has_output = event.has_output();
         let was_running = self.is_running;
         self.is_running |= has_output;
@@ -34,6 +40,23 @@ impl UsageTracker {
         if event.deltas.is_empty() {
             let sum = u64::from(self.standalone.unwrap_or(0)) + output;
             self.standalone = Some(sum.try_into().unwrap_or(u32::MAX));
+        }
+    }
+
+    /// The prompt's own counts, if the reply's hold more. A server that runs a tool calls the model
+    /// again, and adds that call's input.
+    pub fn of_prompt(&self, has_server_tool: bool) -> Option<PromptCounts> {
+        let total = counts_of(&self.usage);
+        let extra = self.usage.extra_input.filter(|&tokens| tokens > 0).map(u64::from);
+        match (self.opening.as_deref(), extra) {
+            (Some(&opening), _) => {
+                let is_larger = total.input > opening.input;
+                (is_larger && (opening.cached.is_some() || has_server_tool)).then_some(opening)
+            }
+            (_, Some(extra)) => {
+                Some(PromptCounts { input: total.input.map(|it| it - extra), ..total })
+            }
+            _ => has_server_tool.then_some(PromptCounts { input: None, ..total }),
         }
     }
 
@@ -60,8 +83,8 @@ impl UsageTracker {
         let events = record.output_events.unwrap_or(0);
         let unsummed = self.is_unsummed(choices, events);
         let usage = unsummed.then(|| sum_of(choices, per_prompt)).flatten().unwrap_or(self.usage);
-        record.input_tokens = usage.input.and(usage.input_total());
-        record.cached_input_tokens = usage.cached.map(u64::from);
+        let PromptCounts { input, cached } = counts_of(&usage);
+        (record.input_tokens, record.cached_input_tokens) = (input, cached);
         record.cache_write_tokens = usage.cache_creation.map(u64::from);
         // Servers that do not count reasoning say 0, also while they send it.
         let sent_none = choices.iter().all(|choice| choice.reasoning_events == 0);
@@ -99,6 +122,13 @@ impl UsageTracker {
         choices.len() > 1
             && self.are_own(choices)
             && (self.per_choice || self.standalone.is_none() && beside_each())
+    }
+}
+
+fn counts_of(usage: &Usage) -> PromptCounts {
+    PromptCounts {
+        input: usage.input.and(usage.input_total()),
+        cached: usage.cached.map(u64::from),
     }
 }
 

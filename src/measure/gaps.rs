@@ -41,13 +41,14 @@ impl Gaps {
 
     /// Gaps that are all zero wait: if they stay so, none was observed.
     #[inline]
-    pub fn take_full_batch(&mut self) -> Option<Vec<u32>> {
-        if self.pending.len() < GAP_BATCH || self.max == Micros::ZERO {
-            return None;
-        }
+    pub fn has_full_batch(&self) -> bool {
+        self.pending.len() >= GAP_BATCH && self.max > Micros::ZERO
+    }
+
+    pub fn take_batch(&mut self) -> Vec<u32> {
         let sketch = self.sketch.get_or_insert_default();
         self.pending.iter().for_each(|&micros| sketch.add(micros.into()));
-        Some(std::mem::take(&mut self.pending))
+        std::mem::take(&mut self.pending)
     }
 
     /// The summary, and the gaps that no batch has taken.

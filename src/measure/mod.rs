@@ -1,6 +1,7 @@
 //! Works out a record's figures from what the events said and when they came. It holds all the
 //! formulas, and neither reads a clock nor knows a wire format.
 
+mod bursts;
 mod checks;
 mod choice;
 mod conclude;

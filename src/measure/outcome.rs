@@ -3,7 +3,7 @@
 use super::choice::Choice;
 use super::{MeasureConfig, StreamState};
 use crate::dialect::{classify_finish, is_failure, is_pause};
-use crate::record::{Finish, Modality, Note, Outcome, Record, TokenSource};
+use crate::record::{Api, Finish, Modality, Note, Outcome, Record, TokenSource};
 
 /// How the exchange ended, as the proxy saw it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -70,6 +70,11 @@ impl StreamState {
         let reasons = || self.choices.iter().filter_map(|choice| choice.finish_reason.as_deref());
         record.finish_reasons = reasons().map(str::to_owned).collect();
         record.finish = self.choices.iter().filter_map(Choice::finish).max();
+        // llama-server's Responses API calls every reply completed.
+        if record.api == Api::OpenAiResponses && record.finish == Some(Finish::Stop) {
+            record.finish =
+                Some(if self.hit_limit(record) { Finish::Length } else { Finish::Stop });
+        }
         if let Some(failure) = reasons().find(|reason| is_failure(reason)) {
             self.error.get_or_insert_default().kind.get_or_insert_with(|| failure.to_owned());
         }
@@ -120,6 +125,12 @@ impl StreamState {
         }
     }
 
+    fn hit_limit(&self, record: &Record) -> bool {
+        let choices = self.choices.len().max(1) as u64;
+        let limit = record.context.parameters.max_tokens.filter(|&limit| limit > 0);
+        limit.is_some_and(|limit| counted_tokens(record) >= Some(limit.saturating_mul(choices)))
+    }
+
     /// Adds the notes that mark a broken reply. In doubt it adds none, since people gate on them.
     pub(super) fn note_broken(&self, record: &mut Record) {
         let evidence = &self.evidence;
@@ -129,12 +140,9 @@ impl StreamState {
             return;
         }
         let choices = self.choices.len().max(1) as u64;
-        let counted =
-            record.output_tokens.filter(|_| record.token_source != Some(TokenSource::Events));
         let tokens = record.output_tokens.unwrap_or(0).saturating_sub(self.counts.extra_output());
         // vLLM says `tool_calls` also of a call that the limit cut short.
-        let limit = record.context.parameters.max_tokens.filter(|&limit| limit > 0);
-        let hit_limit = limit.is_some_and(|limit| counted >= Some(limit.saturating_mul(choices)));
+        let hit_limit = self.hit_limit(record);
         let completed = record.outcome == Outcome::Completed;
 
         for choice in &self.choices {
@@ -147,15 +155,18 @@ impl StreamState {
         }
 
         // A probe asks for one token, and a turn that the server pauses is yet to be answered.
-        let is_probe = (record.output_tokens.is_some() && tokens <= choices) || limit == Some(1);
+        let is_probe = (record.output_tokens.is_some() && tokens <= choices)
+            || record.context.parameters.max_tokens == Some(1);
         if !completed
             || is_probe
             || evidence.opaque_output
+            || record.finish == Some(Finish::ContentFilter)
             || record.finish_reasons.iter().any(|it| is_pause(it))
         {
             return;
         }
-        if self.progress.output_events == 0 && counted.is_some() {
+        let has_ids = self.choices.iter().any(|choice| choice.ids > 0);
+        if self.progress.output_events == 0 && counted_tokens(record).is_some() && !has_ids {
             record.notes.insert(Note::EmptyReply);
         }
         let reasoned_unseen = choices == 1 && record.reasoning_tokens > Some(0);
@@ -166,4 +177,8 @@ impl StreamState {
             record.notes.insert(Note::NoAnswer);
         }
     }
+}
+
+fn counted_tokens(record: &Record) -> Option<u64> {
+    record.output_tokens.filter(|_| record.token_source != Some(TokenSource::Events))
 }

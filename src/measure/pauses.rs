@@ -96,6 +96,10 @@ impl PauseDetector {
         }
     }
 
+    pub fn usual_gap(&self) -> Option<Micros> {
+        Some(self.usual).filter(|&usual| usual > Micros::ZERO)
+    }
+
     /// Has no effect once the stream has a usual gap.
     pub fn set_engine_gap(&mut self, usual: Micros) {
         if self.usual == Micros::ZERO {

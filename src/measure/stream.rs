@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+use super::bursts::{Bursts, Extent};
 use super::choice::{Choice, OutputMark, TextContext};
 use super::counts::UsageTracker;
 use super::evidence::Evidence;
@@ -11,12 +12,20 @@ use super::gaps::Gaps;
 use super::stalls::StallDetector;
 use super::unknown_fields::UnknownFields;
 use super::{PauseDetector, Progress, ReasoningTags, TextScans, Transcript};
-use crate::dialect::{Banner, Delta, Event, OutputKind, OutputPart, identifier};
-use crate::record::{ErrorInfo, Micros, Modality, Note, Notes, Phase, ServerTimings};
+use crate::dialect::{Banner, Delta, Event, OutputKind, OutputPart, classify_finish, identifier};
+use crate::record::{
+    ChangedIn, ErrorInfo, Finish, Micros, MissReason, Modality, Note, Notes, Phase, ServerTimings,
+};
 use crate::tap::MemoryReservation;
 
 /// Twice what OpenAI allows. The events of further choices are counted but not timed.
 const MAX_CHOICES: usize = 256;
+/// Until a stream has shown its own pace, it may be this slow.
+const SLOW_GAP: Micros = Micros::from_millis(100);
+/// A tool call's arguments are dense, but a token seldom has fewer bytes.
+const MIN_BYTES_PER_TOKEN: u64 = 2;
+/// A shorter piece of them is no backlog.
+const MIN_BACKLOG_BYTES: usize = 32;
 
 /// The settings that measuring depends on.
 #[derive(Debug, Clone)]
@@ -45,6 +54,7 @@ pub struct StreamState {
     pub transcript: Option<Box<Transcript>>,
     pub(super) stalls: StallDetector,
     pub pauses: PauseDetector,
+    pub bursts: Bursts,
     pub(super) gaps: Gaps,
     /// In the order of their indexes.
     pub(super) choices: SmallVec<[Choice; 1]>,
@@ -57,6 +67,9 @@ pub struct StreamState {
     pub(super) finished_at: Micros,
     pub(super) counts: UsageTracker,
     pub(super) server: ServerTimings,
+    pub(super) reported_change: Option<(ChangedIn, Option<MissReason>)>,
+    /// When the server last reported progress before any output, and how far it had come.
+    preparation: Option<Box<(Micros, u32)>>,
     pub(super) error: Option<Box<ErrorInfo>>,
     pub(super) unknown_fields: UnknownFields,
 }
@@ -76,6 +89,7 @@ impl Default for StreamState {
             transcript: None,
             stalls: StallDetector::default(),
             pauses: PauseDetector::default(),
+            bursts: Bursts::default(),
             gaps: Gaps::default(),
             choices: SmallVec::new(),
             prompts: 1,
@@ -84,6 +98,8 @@ impl Default for StreamState {
             finished_at: Micros::ZERO,
             counts: UsageTracker::default(),
             server: ServerTimings::default(),
+            reported_change: None,
+            preparation: None,
             error: None,
             unknown_fields: UnknownFields::default(),
         }
@@ -99,8 +115,14 @@ impl StreamState {
         memory: &mut MemoryReservation,
     ) {
         if let Some(banner) = event.banner {
-            self.banner(banner);
+            self.banner(at, banner);
         }
+        if let Some(tokens) = event.prompt_progress
+            && self.preparation.as_deref().is_none_or(|&(_, earlier)| tokens > earlier)
+        {
+            self.preparation = Some(Box::new((at, tokens)));
+        }
+        self.reported_change = event.reported_change.or(self.reported_change);
         let (any_output, mut held_call) = (event.has_output(), false);
         for delta in &event.deltas {
             held_call |= self.delta(at, delta, config, memory);
@@ -160,12 +182,17 @@ impl StreamState {
     }
 
     #[cold]
-    fn banner(&mut self, banner: Banner) {
+    fn banner(&mut self, at: Micros, banner: Banner) {
         if banner == Banner::Ended {
             let Self { offers_tools, prompts, choices_per_prompt, .. } = *self;
             *self = Self { offers_tools, prompts, choices_per_prompt, ..Self::default() };
         }
         self.notes.insert(Note::ColdStart);
+        self.preparation = Some(Box::new((at, 0)));
+    }
+
+    pub fn last_preparation(&self) -> Option<Micros> {
+        self.preparation.as_deref().map(|&(at, _)| at)
     }
 
     /// The first error is the cause. Later ones only fill in what it left out.
@@ -213,7 +240,25 @@ impl StreamState {
 
     #[inline]
     pub fn take_full_gap_batch(&mut self) -> Option<Vec<u32>> {
-        self.gaps.take_full_batch()
+        if !self.gaps.has_full_batch() || self.bursts.are_undecided(self.progress.output_events) {
+            return None;
+        }
+        Some(self.gaps.take_batch()).filter(|_| !self.is_buffered())
+    }
+
+    pub(super) fn extent(&self) -> Extent {
+        let Progress { output_events: events, first_output, last_output, .. } = self.progress;
+        let window = last_output.unwrap_or_default().since(first_output.unwrap_or_default());
+        Extent { events, choices: self.choices.len(), window }
+    }
+
+    /// A slow client causes bursts too, and so does a parser that holds a tool call back.
+    pub(super) fn is_buffered(&self) -> bool {
+        let is_one_call = |choice: &Choice| choice.began_with_tool_call && self.bursts.count() == 1;
+        self.bursts.show_buffering(self.extent())
+            && self.modality == Modality::Text
+            && !self.notes.contains(Note::SlowClient)
+            && !self.choices.iter().any(is_one_call)
     }
 
     pub(super) fn all_choices_finished(&self) -> bool {
@@ -246,7 +291,11 @@ impl StreamState {
         let choice = &mut self.choices[position];
         choice.finished |= delta.finished;
         choice.calls_tool |= delta.calls_tool;
-        if let Some(reason) = delta.finish_reason {
+        // A guardrail's verdict stands, though the model's own reason may follow it.
+        let is_filtered = |it: &str| classify_finish(it) == Finish::ContentFilter;
+        if let Some(reason) = delta.finish_reason
+            && !choice.finish_reason.as_deref().is_some_and(is_filtered)
+        {
             choice.finish_reason = Some(identifier(reason).map_or("other".into(), Box::from));
         }
         held_call
@@ -284,8 +333,9 @@ impl StreamState {
         if has_gap && !self.stalls.distorts(choice.last.at, mark.at) {
             self.gaps.add(choice.last.at, mark.at);
         }
-        let held_call =
-            parts.iter().any(|part| part.kind.is_tool()) && !choice.continues_tool_input(parts);
+        let held_call = parts.iter().any(|part| part.kind.is_tool())
+            && (!choice.continues_tool_input(parts)
+                || is_backlog(parts, mark.at.since(choice.last.at), self.pauses.usual_gap()));
         // lmdeploy streams several prompts in turn under one index.
         choice.finished = false;
         let (offers_tools, scans) = (self.offers_tools, self.scans.as_deref());
@@ -309,9 +359,11 @@ impl StreamState {
     #[inline]
     fn count_output(&mut self, at: Micros, held_call: bool, config: &MeasureConfig) {
         let progress = &mut self.progress;
-        if progress.last_output.replace(at) == Some(at) {
+        let previous = progress.last_output.replace(at);
+        if previous == Some(at) {
             self.notes.insert(Note::Coalesced);
         }
+        self.bursts.output(previous.map(|last| at.since(last)), progress.output_events);
         progress.first_output.get_or_insert(at);
         progress.output_events += 1;
         progress.finished = false;
@@ -321,4 +373,12 @@ impl StreamState {
         self.pauses.output(at, held_call || in_summary);
         self.stalls.output(at, held_call, config.stall, &mut self.notes);
     }
+}
+
+/// Whether the text is about as much as the model makes in `gap`, so that it never stood still.
+fn is_backlog(parts: &[OutputPart<'_>], gap: Micros, usual_gap: Option<Micros>) -> bool {
+    let bytes: usize = parts.iter().map(|part| part.text.0.len()).sum();
+    let most_tokens = bytes as u64 / MIN_BYTES_PER_TOKEN;
+    bytes >= MIN_BACKLOG_BYTES
+        && most_tokens.saturating_mul(usual_gap.unwrap_or(SLOW_GAP).micros()) >= gap.micros()
 }

@@ -8,7 +8,7 @@ use crate::record::{Micros, Record, TokenSource};
 const NEAR_ONE_TO_ONE: f64 = 1.1;
 /// Parsers drop a few tokens of markup from most replies, which is not worth a note.
 const MIN_HELD_TOKENS: f64 = 4.0;
-const MIN_HELD_TIME: Micros = Micros::from_millis(20);
+pub(super) const MIN_HELD_TIME: Micros = Micros::from_millis(20);
 
 /// Which of the counted tokens were seen to stream.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -35,6 +35,7 @@ pub struct TpotWindow {
     /// A parser holds a call until it knows the name, so many tokens may predate the window.
     began_with_tool_call: bool,
     is_one_choice: bool,
+    needs_server_time: bool,
 }
 
 impl TpotWindow {
@@ -65,6 +66,12 @@ impl TpotWindow {
         window
     }
 
+    /// The events did not arrive as they were made. A slow client holds up the server's clock too.
+    pub(super) fn distrust_arrivals(&mut self, trusts_server: bool) {
+        self.needs_server_time = true;
+        self.is_one_choice &= trusts_server;
+    }
+
     /// Whether the reasoning that streamed is all there was.
     pub fn covers_reasoning(&self) -> bool {
         self.scope == TpotScope::Everything
@@ -72,6 +79,9 @@ impl TpotWindow {
 
     /// By the counts that `record` has now.
     pub fn tpot(&self, record: &Record) -> Option<Micros> {
+        if self.needs_server_time {
+            return self.server_tpot(record);
+        }
         let is_timed = self.window > Micros::ZERO && self.later_events > 0;
         if let Some(exact) = self.later_tokens.filter(|&tokens| tokens > 0 && is_timed) {
             return Micros::from_millis_f64(self.window.as_millis_f64() / exact as f64);

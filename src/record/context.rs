@@ -1,6 +1,6 @@
 //! The part of a record that lives only in memory, for spans, metrics and warnings.
 
-use super::{Micros, SpanId, TraceId};
+use super::{ChangedIn, Micros, MissReason, SpanId, TraceId};
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Context {
@@ -18,10 +18,31 @@ pub struct Context {
     /// The kinds of finding that count the request, one bit each, where a filter needs them.
     pub findings: u32,
     pub parameters: Parameters,
+    /// The prompt's own counts, where the reply's add up several calls of the model.
+    pub prompt_counts: Option<PromptCounts>,
+    pub prompt_text: Option<PromptText>,
+    /// The change to which the server itself puts down a cache miss.
+    pub reported_change: Option<(ChangedIn, Option<MissReason>)>,
     /// Fields that carried text which may have been output, as the configuration names them.
     pub unknown_fields: Vec<String>,
     /// The top-level keys of a reply whose format no dialect knows.
     pub unknown_format_keys: Vec<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PromptCounts {
+    pub input: Option<u64>,
+    pub cached: Option<u64>,
+}
+
+/// The text of a prompt that every chat template keeps: no tools, media or reasoning.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct PromptText {
+    pub bytes: u64,
+    /// No tokenizer makes fewer tokens of it than this.
+    pub words: u64,
+    /// It also has reasoning, which a template may keep on one turn and drop on the next.
+    pub has_reasoning: bool,
 }
 
 /// What the diagnosis worked out about the request's stay on its engine.
@@ -114,6 +135,8 @@ pub struct Parameters {
     pub is_constrained: bool,
     pub choice_count: Option<u64>,
     pub max_tokens: Option<u64>,
+    /// Ollama's `num_ctx`.
+    pub context_size: Option<u64>,
     pub seed: Option<i64>,
     pub temperature: Option<f64>,
     pub top_p: Option<f64>,

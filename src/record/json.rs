@@ -36,14 +36,14 @@ struct_writer! {
     connect_ms, upload_ms, headers_ms, first_chunk_ms, ttft_ms, first_answer_ms, last_output_ms,
     duration_ms, breakdown: write_optional_breakdown, reasoning_ms, tpot_ms,
     itl_ms, worst_stall, pauses, interference, output_events,
-    reasoning_events, input_tokens, cached_input_tokens, cache_write_tokens, output_tokens,
-    reasoning_tokens, token_source, server: write_server, in_flight, client_blocked_ms, session,
+    reasoning_events, input_tokens, cached_input_tokens, cache_write_tokens, cut_input_tokens,
+    output_tokens, reasoning_tokens, token_source, server: write_server, in_flight, client_blocked_ms, session,
     prefix: write_optional_prefix, labels, notes,
 }
 
 struct_writer! {
     write_prefix, Prefix,
-    verdict, reusable_tokens, missed_tokens, shared_with, idle_ms, compared_with, changed_in,
+    verdict, reason, reusable_tokens, missed_tokens, shared_with, idle_ms, compared_with, changed_in,
     changed_index, changed_at, change, hashes,
 }
 

@@ -6,6 +6,7 @@ mod ids;
 mod json;
 mod names;
 mod pauses;
+mod server;
 mod session;
 mod time;
 
@@ -17,15 +18,17 @@ use serde::{Deserialize, Serialize};
 
 pub use breakdown::Breakdown;
 pub use context::{
-    Context, EngineFacts, LinkKind, Parameters, Parent, PauseScope, Release, SpanLink, WaitedFor,
+    Context, EngineFacts, LinkKind, Parameters, Parent, PauseScope, PromptCounts, PromptText,
+    Release, SpanLink, WaitedFor,
 };
 pub use ids::{KeyedHash, SpanId, TraceId};
 pub use json::write_record;
 pub use names::{
-    Api, ChangeKind, ChangedIn, Feature, Features, Finish, Modality, Note, Notes, Outcome, Part,
-    Phase, PrefixVerdict, QueueSource, SessionSource, TokenSource, Transport,
+    Api, ChangeKind, ChangedIn, Feature, Features, Finish, MissReason, Modality, Note, Notes,
+    Outcome, Part, Phase, PrefixVerdict, QueueSource, SessionSource, TokenSource, Transport,
 };
 pub use pauses::{Interference, Pauses, pause_threshold};
+pub use server::{ServerKind, hosted_provider, is_hosted, is_local};
 pub use session::{Prefix, PrefixHashes, Session};
 pub use time::Micros;
 
@@ -93,6 +96,8 @@ pub struct Record {
     pub input_tokens: Option<u64>,
     pub cached_input_tokens: Option<u64>,
     pub cache_write_tokens: Option<u64>,
+    /// An estimate of the prompt tokens that the server left out without saying so.
+    pub cut_input_tokens: Option<u64>,
     pub output_tokens: Option<u64>,
     pub reasoning_tokens: Option<u64>,
     pub token_source: Option<TokenSource>,
@@ -198,6 +203,7 @@ impl Record {
             input_tokens: None,
             cached_input_tokens: None,
             cache_write_tokens: None,
+            cut_input_tokens: None,
             output_tokens: None,
             reasoning_tokens: None,
             token_source: None,
@@ -214,6 +220,11 @@ impl Record {
 
     pub fn asked_for_stream(&self) -> bool {
         self.request_stream == Some(true)
+    }
+
+    /// Whether the status reports that a gateway gave up waiting.
+    pub fn is_gateway_timeout(&self) -> bool {
+        matches!(self.status, Some(408 | 504 | 524))
     }
 
     /// Whether the reply is useless to its client, whatever its outcome says.

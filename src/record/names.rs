@@ -150,6 +150,8 @@ names! {
         DelayedOthers = "delayed_others",
         Queued = "queued",
         RepeatedRequest = "repeated_request",
+        Buffered = "buffered",
+        ContextTruncated = "context_truncated",
     }
 }
 
@@ -209,6 +211,28 @@ names! {
         OtherReplica = "other_replica",
         NotReused = "not_reused",
         Unreported = "unreported",
+        NotRequested = "not_requested",
+    }
+}
+
+names! {
+    /// What lies behind a verdict, where more is known.
+    MissReason {
+        CacheControl = "cache_control",
+        Breakpoint = "breakpoint",
+        PromptLogprobs = "prompt_logprobs",
+        CachePrompt = "cache_prompt",
+        Reasoning = "reasoning",
+        TemplateArguments = "template_arguments",
+        ToolChoice = "tool_choice",
+        BillingHeader = "billing_header",
+        OutputFormat = "output_format",
+        Verbosity = "verbosity",
+        CacheKey = "cache_key",
+        ServiceTier = "service_tier",
+        NumCtx = "num_ctx",
+        NeverHit = "never_hit",
+        SeveralCaches = "several_caches",
     }
 }
 
@@ -219,6 +243,7 @@ names! {
         System = "system",
         Message = "message",
         Model = "model",
+        Settings = "settings",
     }
 }
 
@@ -264,6 +289,10 @@ impl Outcome {
 }
 
 impl Note {
+    /// With these, the first output came well after the engine's first token.
+    pub const LATE_FIRST_OUTPUT: [Self; 4] =
+        [Self::HiddenReasoning, Self::HeldBack, Self::SingleRead, Self::Buffered];
+
     /// The notes that make a reply broken.
     pub const BROKEN: [Self; 5] = [
         Self::EmptyReply,

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ChangeKind, ChangedIn, KeyedHash, Micros, Note, PrefixVerdict, Record, SessionSource, SpanId,
+    ChangeKind, ChangedIn, KeyedHash, Micros, MissReason, Note, PrefixVerdict, Record,
+    SessionSource, SpanId,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +25,7 @@ pub struct Session {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Prefix {
     pub verdict: PrefixVerdict,
+    pub reason: Option<MissReason>,
     /// How much of the prompt this engine has processed before.
     pub reusable_tokens: Option<u64>,
     pub missed_tokens: Option<u64>,
@@ -60,6 +62,7 @@ impl Prefix {
     pub fn new(verdict: PrefixVerdict) -> Self {
         Self {
             verdict,
+            reason: None,
             reusable_tokens: None,
             missed_tokens: None,
             shared_with: None,
@@ -89,7 +92,10 @@ impl Prefix {
 impl PrefixVerdict {
     /// Whether someone could have avoided the miss.
     pub fn is_miss(self) -> bool {
-        matches!(self, Self::PromptChanged | Self::OtherReplica | Self::NotReused)
+        matches!(
+            self,
+            Self::PromptChanged | Self::OtherReplica | Self::NotReused | Self::NotRequested
+        )
     }
 }
 
@@ -108,8 +114,9 @@ impl Record {
         let cached = self.cached_input_tokens.or(self.prefix.as_ref()?.reusable_tokens);
         let computed = self.input_tokens?.saturating_sub(cached.unwrap_or(0));
         let parts = self.breakdown?;
-        // A wait that cannot be divided is taken for prefill, unless the model reasoned unseen.
-        let is_timed = self.ttft_ms.is_some() && !self.notes.contains(Note::HiddenReasoning);
+        // A wait that cannot be divided is taken for prefill, unless it held more than that.
+        let is_timed = self.ttft_ms.is_some()
+            && !Note::LATE_FIRST_OUTPUT.iter().any(|&note| self.notes.contains(note));
         let prefill = parts.prefill_ms.or(is_timed.then_some(parts.unknown_ms))?;
         let share = missed.min(computed) as f64 / computed.max(1) as f64;
         Micros::from_millis_f64(prefill.as_millis_f64() * share)

@@ -75,7 +75,7 @@ impl CacheTotals {
             };
             sums.merge(&TokenSums { input: input as f64, cached: cached_tokens, possible });
         }
-        if let Some(cause) = MissCause::of(prefix) {
+        if let Some(cause) = MissCause::of(record) {
             let totals = MissTotals {
                 requests: 1,
                 tokens: prefix.missed_tokens,

@@ -2,7 +2,7 @@
 
 use super::Figure;
 use super::request::{BLIND, PARTLY_BLIND, abandoned_wait, worst_stall};
-use crate::record::{Micros, Record};
+use crate::record::{Micros, Note, Record};
 
 /// How long a request waited for a token or an answer that never came, where `figure` hides that.
 pub fn censored_latency(figure: Figure, record: &Record) -> Option<u64> {
@@ -18,15 +18,18 @@ pub fn censored_latency(figure: Figure, record: &Record) -> Option<u64> {
     waited.map(Micros::micros).filter(|&waited| Some(waited) > figure.of(record))
 }
 
-/// How slow a request was. Unlike the figure itself, this counts a wait that ended with no token.
+/// How slow a request was. Unlike the figure itself, this counts a wait that ended with no token,
+/// and the duration of a request that its client held up.
 pub fn slowness(figure: Figure, record: &Record) -> Option<u64> {
-    censored_latency(figure, record).or(figure.of(record))
+    let is_held = figure == Figure::Duration && record.notes.contains(Note::SlowClient);
+    let with_client = is_held.then_some(record.duration_ms.micros());
+    censored_latency(figure, record).or(figure.of(record)).or(with_client)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::{Note, Outcome};
+    use crate::record::Outcome;
     use crate::stats::request::tests::left_after_5_s;
 
     #[test]

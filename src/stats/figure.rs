@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{Sketch, abandoned_wait, is_receipt};
-use crate::record::{Micros, Record};
+use crate::record::{Micros, Note, Record};
 
 /// A number that a request has, or lacks. Times are in microseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -91,14 +91,18 @@ impl Figure {
     }
 
     pub fn of(self, record: &Record) -> Option<u64> {
+        // A slow client holds back all that follows the first output, and that time is its own.
+        let is_held = record.notes.contains(Note::SlowClient);
         let time = match self {
             Self::Ttft => record.ttft_ms,
-            Self::FirstAnswer => record.first_answer_ms,
-            Self::Reasoning => record.reasoning_ms,
-            Self::Tpot => record.tpot_ms,
+            Self::FirstAnswer => {
+                record.first_answer_ms.filter(|&at| !is_held || Some(at) == record.ttft_ms)
+            }
+            Self::Reasoning => record.reasoning_ms.filter(|_| !is_held),
+            Self::Tpot => record.tpot_ms.filter(|_| !is_held),
             Self::WorstGap => record.itl_ms.map(|gaps| gaps.max),
             Self::Paused => record.pauses.as_ref().map(|pauses| pauses.total_ms),
-            Self::Duration => (!is_receipt(record)).then_some(record.duration_ms),
+            Self::Duration => (!is_receipt(record) && !is_held).then_some(record.duration_ms),
             Self::Queue => record.server.queue_ms,
             Self::Prefill => record.server.prefill_ms,
             Self::AbandonedWait => abandoned_wait(record),
@@ -110,6 +114,10 @@ impl Figure {
             Self::InFlight => return Some(record.in_flight.into()),
         };
         time.map(Micros::micros)
+    }
+
+    pub fn time_of(self, record: &Record) -> Option<Micros> {
+        self.of(record).map(Micros::from_micros)
     }
 
     /// A value in the unit that its key names: times in milliseconds, to the microsecond.

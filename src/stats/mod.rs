@@ -1,5 +1,6 @@
 //! Percentiles and summaries of many records, in memory that does not grow with their number.
 
+mod advice;
 mod cache;
 mod cardinality;
 mod censored;
@@ -15,6 +16,7 @@ mod summary;
 mod timeline;
 pub mod units;
 
+pub use advice::{Remedy, advice};
 pub use cache::CacheTotals;
 pub use cardinality::CardinalityLimiter;
 pub use censored::{censored_latency, slowness};
@@ -23,7 +25,7 @@ pub use interval::{Confidence, Estimate, MIN_SAMPLES, fisher_mid_p};
 pub use log_model::{Adjustment, LogChange, LogSamples};
 pub use note_help::NoteHelp;
 pub use outcome_help::OutcomeHelp;
-pub use prefix_help::{MissCause, explain_prefix};
+pub use prefix_help::{MissCause, describe_reason, explain_prefix};
 pub use request::{
     abandoned_wait, finish, hang, is_empty_reply, is_exact, is_receipt, served, uncached_tokens,
     worst_stall,

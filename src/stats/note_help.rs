@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use crate::record::Note;
+use super::advice::{Remedy, advice};
+use crate::record::{Note, ServerKind};
 
 #[derive(Debug, Clone, Copy, Serialize)]
 pub struct NoteHelp {
@@ -12,6 +13,12 @@ pub struct NoteHelp {
 
 impl From<Note> for NoteHelp {
     fn from(note: Note) -> Self {
+        Self::new(note, ServerKind::Unknown)
+    }
+}
+
+impl NoteHelp {
+    pub fn new(note: Note, server: ServerKind) -> Self {
         let (meaning, action) = match note {
             Note::Stalled => (
                 "The stream went silent after its output had begun.",
@@ -95,14 +102,13 @@ impl From<Note> for NoteHelp {
                 "Its duration says nothing about the model. Stream the job to measure it.",
             ),
             Note::PromptChanged => (
-                "The client changed an early part of a prompt that it otherwise repeated, so the \
-                 server could not use its prefix cache.",
-                "Keep the tools, the system prompt and the history fixed. Put what varies at the end.",
+                "The client changed its settings or an early part of a prompt that it otherwise \
+                 repeated, so the server could not use its prefix cache.",
+                advice(Remedy::FixedPrompt(None), server),
             ),
             Note::CacheNotReused => (
-                "The prompt's prefix had been processed before, but this engine computed it again.",
-                "For other_replica, route each session to one replica. For not_reused, check the \
-                 size and lifetime of the server's cache, and its chat template.",
+                "The prompt's prefix had been sent before, but this engine computed it again.",
+                "The prefix verdict says whether that is the client's, the router's or the server's doing.",
             ),
             Note::DelayedByPrefill => (
                 "The stream paused while its engine processed another request's prompt.",
@@ -110,7 +116,7 @@ impl From<Note> for NoteHelp {
             ),
             Note::DelayedOthers => (
                 "Other streams on the same engine paused while this prompt was processed.",
-                "Shorten the prompt, keep its prefix cacheable, or send it to a separate replica.",
+                "If it is worth acting on, a finding says whether the prompt was long or missed the cache.",
             ),
             Note::Queued => (
                 "The request waited for the engine before its prompt was processed.",
@@ -119,6 +125,15 @@ impl From<Note> for NoteHelp {
             Note::RepeatedRequest => (
                 "The same prompt was sent shortly before, and that attempt failed or was abandoned.",
                 "If it is common, compare the client's timeout with the time that a reply takes.",
+            ),
+            Note::Buffered => (
+                "Something between streamtap and the model held the stream back, so its tokens have \
+                 no times of their own.",
+                advice(Remedy::NoBuffering, server),
+            ),
+            Note::ContextTruncated => (
+                "The server cut the prompt to fit its context, and did not say so.",
+                advice(Remedy::LargerContext, server),
             ),
             Note::UnknownFormat => (
                 "The reply is in a format that streamtap does not know, so it has no token figures.",

@@ -32,8 +32,7 @@ impl From<Outcome> for OutcomeHelp {
             ),
             Outcome::HttpError => (
                 "The upstream answered with an error status.",
-                "Check the server's load and log for a 429 or 5xx, and otherwise the client's \
-                 model name, API key and prompt length.",
+                "The finding lists the statuses, and says what to check for the commonest.",
             ),
             Outcome::Malformed => (
                 "The upstream sent a success status, but the body was not a model's reply.",

@@ -2,26 +2,41 @@
 
 use serde::Serialize;
 
+use super::advice::{Remedy, advice};
 use super::units::count;
-use crate::record::{ChangeKind, ChangedIn, Prefix, PrefixVerdict};
+use crate::record::{ChangeKind, ChangedIn, MissReason, Prefix, PrefixVerdict, Record, ServerKind};
 
 /// Why prompts missed the cache. It is a closed set, so it can key a table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct MissCause {
     pub verdict: PrefixVerdict,
     pub changed_in: Option<ChangedIn>,
+    pub reason: Option<MissReason>,
+    #[serde(skip)]
+    pub server: ServerKind,
 }
 
 impl MissCause {
-    pub fn of(prefix: &Prefix) -> Option<Self> {
-        let &Prefix { verdict, changed_in, .. } = prefix;
-        verdict.is_miss().then_some(Self { verdict, changed_in })
+    pub fn of(record: &Record) -> Option<Self> {
+        let &Prefix { verdict, changed_in, reason, .. } = record.prefix.as_ref()?;
+        verdict.is_miss().then(|| Self {
+            verdict,
+            changed_in,
+            reason,
+            server: ServerKind::of(record),
+        })
     }
 
     pub fn title(self) -> &'static str {
         match (self.verdict, self.changed_in) {
             (PrefixVerdict::OtherReplica, _) => "Routed to another replica",
-            (PrefixVerdict::NotReused, _) => "Not reused by the server",
+            (PrefixVerdict::NotReused, _) => match self.reason {
+                Some(MissReason::NeverHit) => "No hit reported so far",
+                Some(MissReason::SeveralCaches) => "Hits and misses alternate",
+                _ => "Not reused by the server",
+            },
+            (PrefixVerdict::NotRequested, _) => "Caching not requested",
+            (_, Some(ChangedIn::Settings)) => "Settings changed",
             (_, Some(ChangedIn::Tools)) => "Tools changed",
             (_, Some(ChangedIn::System)) => "System prompt changed",
             (_, Some(ChangedIn::Message)) => "Earlier message changed",
@@ -31,26 +46,12 @@ impl MissCause {
     }
 
     pub fn action(self) -> &'static str {
-        match (self.verdict, self.changed_in) {
-            (PrefixVerdict::OtherReplica, _) => {
-                "route the turns of a session to one replica, or use a prefix-aware router"
-            }
-            (PrefixVerdict::NotReused, _) => {
-                "check that the server's prefix cache is on, and is large enough and kept long \
-                 enough, and that its chat template leaves earlier turns as they were"
-            }
-            (_, Some(ChangedIn::Tools)) => "send the same tools in the same order on every request",
-            (_, Some(ChangedIn::Model)) => "keep a conversation on one model",
-            (_, Some(ChangedIn::Message)) => {
-                "append to the history, and trim it rarely and in large steps"
-            }
-            (_, Some(ChangedIn::System) | None) => "move what varies to the end",
-        }
+        advice(Remedy::for_miss(self.verdict, self.changed_in, self.reason), self.server)
     }
 }
 
 /// What happened to a prompt's prefix, as a clause.
-pub fn describe_prefix(prefix: &Prefix) -> String {
+fn describe_prefix(prefix: &Prefix) -> String {
     match prefix.verdict {
         PrefixVerdict::New => "little of the prompt had been sent before".into(),
         PrefixVerdict::Reused => "the server reused what it had processed before".into(),
@@ -65,16 +66,56 @@ pub fn describe_prefix(prefix: &Prefix) -> String {
             let idle =
                 prefix.idle_ms.map(|idle| crate::text::format_duration(idle.micros() as f64));
             let when = idle.map_or("before".into(), |idle| format!("{idle} earlier"));
-            format!("the server did not reuse a prefix that it had processed {when}")
+            let reason = prefix.reason.map(|reason| format!(", and {}", describe_reason(reason)));
+            format!(
+                "the server did not reuse a prefix that it had processed {when}{}",
+                reason.unwrap_or_default()
+            )
         }
         PrefixVerdict::PromptChanged => describe_change(prefix),
+        PrefixVerdict::NotRequested => {
+            describe_reason(prefix.reason.unwrap_or(MissReason::CacheControl)).into()
+        }
+    }
+}
+
+/// As a clause.
+pub fn describe_reason(reason: MissReason) -> &'static str {
+    match reason {
+        MissReason::CacheControl => {
+            "no cache_control marker asked for the shared prefix to be cached"
+        }
+        MissReason::Breakpoint => "no cache breakpoint stood at the end of the shared prefix",
+        MissReason::PromptLogprobs => "prompt_logprobs makes the server skip its cache",
+        MissReason::CachePrompt => "the request set cache_prompt to false",
+        MissReason::Reasoning => "the reasoning effort or the thinking settings changed",
+        MissReason::TemplateArguments => "chat_template_kwargs changed",
+        MissReason::ToolChoice => "tool_choice changed",
+        MissReason::BillingHeader => "the system block x-anthropic-billing-header changed",
+        MissReason::OutputFormat => "the output schema changed",
+        MissReason::Verbosity => "the verbosity changed",
+        MissReason::CacheKey => "prompt_cache_key changed",
+        MissReason::ServiceTier => "the service tier changed",
+        MissReason::NumCtx => "num_ctx changed, so the model was loaded again",
+        MissReason::NeverHit => "it has never reported a cache hit",
+        MissReason::SeveralCaches => {
+            "hits and total misses alternate, so the address may have several caches behind it"
+        }
     }
 }
 
 fn describe_change(prefix: &Prefix) -> String {
+    let is_setting = prefix.changed_in == Some(ChangedIn::Settings);
+    if let Some(reason) = prefix.reason.filter(|&it| is_setting || it == MissReason::BillingHeader)
+    {
+        return describe_reason(reason).into();
+    }
     let index = prefix.changed_index.unwrap_or(0);
     let item = match prefix.changed_in {
         Some(ChangedIn::Model) => return "the conversation switched to another model".into(),
+        Some(ChangedIn::Settings) => return "the request's settings changed".into(),
+        Some(ChangedIn::Tools) if prefix.changed_index.is_none() => "the tools".into(),
+        Some(ChangedIn::Message) if prefix.changed_index.is_none() => "an earlier message".into(),
         Some(ChangedIn::System) if index == 0 => "the system prompt".into(),
         Some(ChangedIn::System) => format!("the system message at index {index}"),
         Some(ChangedIn::Tools) => format!("the tool at index {index}"),
@@ -94,12 +135,14 @@ fn describe_change(prefix: &Prefix) -> String {
     }
 }
 
-/// The same with its cost and its remedy, if it was a miss.
-pub fn explain_prefix(prefix: &Prefix) -> String {
+/// The same with its cost and its remedy, if it was a miss. It has no capital and no full stop.
+pub fn explain_prefix(record: &Record) -> Option<String> {
+    let prefix = record.prefix.as_ref()?;
     let what = describe_prefix(prefix);
-    let Some(cause) = MissCause::of(prefix) else { return what };
+    let Some(cause) = MissCause::of(record) else { return Some(what) };
     let cost = prefix.missed_tokens.map_or_else(String::new, |tokens| {
         format!(", which cost about {} cached tokens", count(tokens))
     });
-    format!("{what}{cost}; {}", cause.action())
+    let (first, rest) = cause.action().trim_end_matches('.').split_at_checked(1)?;
+    Some(format!("{what}{cost}; {}{rest}", first.to_lowercase()))
 }

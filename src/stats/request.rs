@@ -10,11 +10,16 @@ pub(super) const PARTLY_BLIND: [Note; 3] =
 /// A client that leaves sooner than this may simply have changed its mind.
 const MIN_HANG: Micros = Micros::from_millis(5000);
 
-/// How long a streaming request waited, if it ended before any output and without completing.
+/// How long a streaming request waited, if it ended before any output and without completing. One
+/// that was turned away never waited.
 pub fn abandoned_wait(record: &Record) -> Option<Micros> {
     let streaming = record.streamed || record.asked_for_stream();
     let blind = BLIND.iter().any(|&note| record.notes.contains(note));
-    let answered = matches!(record.outcome, Outcome::Completed | Outcome::Redirected);
+    let answered = match record.outcome {
+        Outcome::Completed | Outcome::Redirected | Outcome::Unreachable | Outcome::Rejected => true,
+        Outcome::HttpError => !record.is_gateway_timeout(),
+        _ => false,
+    };
     let waited = record.ttft_ms.is_none() && !answered && !blind;
     (streaming && waited).then_some(record.duration_ms)
 }
@@ -45,8 +50,10 @@ pub fn is_empty_reply(record: &Record) -> bool {
         Some(tokens) if record.token_source.is_some_and(is_exact) => tokens <= 1,
         _ => finish(record) == Some(Finish::Length),
     };
+    let is_withheld = finish(record) == Some(Finish::ContentFilter)
+        || record.token_source == Some(TokenSource::TokenIds);
     let no_output = record.streamed && record.ttft_ms.is_none() && record.output_events == Some(0);
-    record.outcome == Outcome::Completed && no_output && !unread && !may_be_probe
+    record.outcome == Outcome::Completed && no_output && !unread && !may_be_probe && !is_withheld
 }
 
 /// Whether the reply only acknowledged a job that runs later, and so says nothing about the model.
@@ -68,9 +75,10 @@ pub fn finish(record: &Record) -> Option<Finish> {
     record.finish.or_else(|| record.finish_reasons.iter().map(of_reason).max())
 }
 
-/// The input tokens that the server had to process.
+/// The input tokens that the server had to process. With no cached count, it is an estimate.
 pub fn uncached_tokens(record: &Record) -> Option<u64> {
-    Some(record.input_tokens?.saturating_sub(record.cached_input_tokens.unwrap_or(0)))
+    let cached = record.cached_input_tokens.or_else(|| record.prefix.as_ref()?.reusable_tokens);
+    Some(record.input_tokens?.saturating_sub(cached.unwrap_or(0)))
 }
 
 /// When the worst stall began, and its length.

@@ -29,6 +29,7 @@ pub struct TimelineRow {
     pub ttft_ms: Option<Micros>,
     pub first_answer_ms: Option<Micros>,
     pub uncached_tokens: Option<u64>,
+    pub uncached_tokens_estimated: bool,
     pub interference: Option<Interference>,
     /// In the order of their starts.
     pub pauses: Vec<TimelinePause>,
@@ -78,6 +79,7 @@ impl TimelineRow {
             ttft_ms: record.ttft_ms,
             first_answer_ms: record.first_answer_ms,
             uncached_tokens: uncached_tokens(record),
+            uncached_tokens_estimated: record.cached_input_tokens.is_none(),
             interference: record.interference,
             pauses: pauses
                 .into_iter()

@@ -92,6 +92,16 @@ impl Framer {
         }
     }
 
+    /// Whether the last read ended in the middle of an event's line.
+    #[inline]
+    pub fn is_within_line(&self) -> bool {
+        match self {
+            Self::Sse(sse) => sse.is_within_line(),
+            Self::Lines(lines) => lines.is_within_line(),
+            Self::Array(_) | Self::EventStream(_) | Self::Audio(_) | Self::Messages => false,
+        }
+    }
+
     /// Emits a last event that nothing closed.
     pub fn finish(
         &mut self,

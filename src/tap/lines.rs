@@ -16,6 +16,11 @@ impl JsonLines {
         Self { partial: BoundedBuf::default(), limit }
     }
 
+    #[inline]
+    pub fn is_within_line(&self) -> bool {
+        !self.partial.is_empty()
+    }
+
     pub fn feed(
         &mut self,
         mut bytes: &[u8],

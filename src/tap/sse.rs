@@ -59,6 +59,11 @@ impl Sse {
     }
 
     #[inline]
+    pub fn is_within_line(&self) -> bool {
+        self.line != LineState::Start
+    }
+
+    #[inline]
     pub fn feed(
         &mut self,
         mut bytes: &[u8],

@@ -245,3 +245,35 @@ fn other_websockets_are_only_tunnelled() {
     proxy.stop();
     proxy.records(0);
 }
+
+#[test]
+fn an_error_about_another_message_leaves_the_open_response_alone() {
+    let error = |code| json!({"error": {"type": "invalid_request_error", "code": code}});
+    let keys = ["outcome", "output_events"];
+    let (proxy, mut socket) = start(false);
+    socket.create(json!({"model": "m"}));
+    socket.created(None, "r1");
+    socket.event("error", None, error("content_buffer_expired"));
+    socket.text(None);
+    socket.event("response.inject.failed", None, error("response_not_found"));
+    socket.create(json!({"model": "m"}));
+    socket.event("error", None, error("refused"));
+    socket.text(None);
+    socket.completed(None, 2);
+    assert_eq!(summary(&proxy, 2, &keys), json!([["completed", 2], ["stream_error", 0]]));
+
+    // With another message under way, only what follows shows whose error it was.
+    for goes_on in [true, false] {
+        let (proxy, mut socket) = start(false);
+        socket.create(json!({"model": "m"}));
+        socket.created(None, "r1");
+        let wire = socket.client_frames.message(br#"{"type":"response.inject"}"#);
+        pass(&mut socket.client, &wire, &mut socket.server);
+        socket.event("error", None, error("invalid_value"));
+        if goes_on {
+            socket.completed(None, 0);
+        }
+        drop(socket);
+        assert_eq!(proxy.record()["outcome"], if goes_on { "completed" } else { "stream_error" });
+    }
+}

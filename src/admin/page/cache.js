@@ -13,7 +13,7 @@ function entry({ verdict, title, action, requests, missed_tokens: tokens, lost_m
     ...(lost === null ? [] : [el("span", "", `~${time(lost)} lost`)]),
   ];
   const head = el("div", "card-head", el("h3", "", title), el("p", "faint counts", ...costs));
-  return el("div", "note", head, el("p", "faint", sentence(action)));
+  return el("div", "note", head, el("p", "faint", action));
 }
 
 /** @param {View} view */

@@ -113,7 +113,8 @@ function explainSelection() {
     return [...parts, cause && pause === null ? ` to ${nameOf(cause)} is not known to have delayed others.` : "."];
   }
   const { caused_ms: caused, victims } = cause.interference;
-  const size = cause.uncached_tokens === null ? "" : ` of ${count(cause.uncached_tokens)} uncached tokens`;
+  const mark = cause.uncached_tokens_estimated ? "~" : "";
+  const size = cause.uncached_tokens === null ? "" : ` of ${mark}${count(cause.uncached_tokens)} uncached tokens`;
   return [...parts, ` to ${nameOf(cause)}: its prefill${size} cost ${counted(victims, "stream")} ~${time(caused)}.`];
 }
 

@@ -113,6 +113,7 @@
  * @property {Figure} ttft_ms
  * @property {Figure} first_answer_ms
  * @property {Figure} uncached_tokens
+ * @property {boolean} uncached_tokens_estimated
  * @property {{caused_ms: number, victims: number} | null} interference
  * @property {{at: number, ms: number, cause: string | null}[]} pauses
  */

@@ -22,7 +22,7 @@ impl PrefixSigner {
     }
 
     pub fn hashes(&self, outline: &Outline) -> PrefixHashes {
-        let Outline { summary, checkpoints } = outline;
+        let Outline { summary, checkpoints, .. } = outline;
         let messages = if summary.is_partial { &[] } else { summary.digest.messages() };
         let earlier_ends: Vec<_> = assistant_turns(messages).take(MAX_TURNS_BACK).collect();
         let conversation = conversation_hashes(messages);

@@ -6,10 +6,12 @@
 mod assess;
 mod bounded_lru;
 mod change;
+mod engine_cache;
 mod index;
 mod keyed;
 mod link;
 mod outline;
+mod policy;
 #[cfg(test)]
 mod tests;
 mod turns;
@@ -22,17 +24,23 @@ use ahash::HashMap;
 
 use self::assess::{Assessment, FoundChange, Lookup};
 use self::bounded_lru::{BoundedLru, HeapSize};
-use self::index::PrefixIndex;
+pub use self::engine_cache::CacheGranularity;
+use self::engine_cache::EngineCache;
+use self::index::{EngineKey, PrefixIndex};
 use self::keyed::PrefixSigner;
 use self::link::Arrival;
 use self::outline::{Outline, PromptSummary, StoredHistory, hash_model};
+use self::policy::CachePolicy;
+pub use self::policy::USUAL_MIN_CACHED;
 use self::turns::{Placement, Turn, TurnKey, TurnStore};
-pub use self::verdict::{CacheGranularity, PrefixEvidence, note_for};
+pub use self::verdict::{PrefixEvidence, note_for};
 use super::shrink::shrink_after_peak;
 use super::{Analyzer, TrackedRequest};
 use crate::config::Settings;
 use crate::digest::{ConversationFacts, SessionClaim, chain, hash_bytes};
-use crate::record::{LinkKind, Note, Outcome, Record, Session, SpanId, SpanLink, TraceId};
+use crate::record::{
+    Feature, LinkKind, Note, Outcome, PromptCounts, Record, Session, SpanId, SpanLink, TraceId,
+};
 
 /// The SDKs wait for at most a minute between two attempts.
 const MAX_RETRY_DELAY: Duration = Duration::from_secs(65);
@@ -44,6 +52,7 @@ struct WaitingRequest {
     claim: Option<SessionClaim>,
     previous_response: Option<u64>,
     has_stored_history: bool,
+    credential: u32,
     /// Without any stored history.
     outline: Option<Outline>,
 }
@@ -61,7 +70,7 @@ pub struct ConversationAnalyzer {
     index: PrefixIndex,
     turns: TurnStore,
     /// By engine and model.
-    granularities: BoundedLru<CacheGranularity>,
+    engines: BoundedLru<EngineCache>,
     /// By the hash of the whole prompt.
     failures: BoundedLru<FailedAttempt>,
     signer: Option<PrefixSigner>,
@@ -69,12 +78,6 @@ pub struct ConversationAnalyzer {
     /// The pipeline bounds these two, and finishes every request that it starts.
     waiting: HashMap<SpanId, WaitingRequest>,
     placed: HashMap<SpanId, PlacedRequest>,
-}
-
-impl HeapSize for CacheGranularity {
-    fn heap_bytes(&self) -> usize {
-        0
-    }
 }
 
 /// When a request that did not complete ended.
@@ -93,7 +96,7 @@ impl ConversationAnalyzer {
         Self {
             index: PrefixIndex::new(share(28)),
             turns: TurnStore::new(share(34)),
-            granularities: BoundedLru::new(share(1)),
+            engines: BoundedLru::new(share(1)),
             failures: BoundedLru::new(share(1)),
             signer: measure.hash_key.as_ref().map(|key| PrefixSigner::new(key.0.as_bytes())),
             has_replicas: measure.replica_header.is_some(),
@@ -104,7 +107,7 @@ impl ConversationAnalyzer {
 
     /// What counts against the limit.
     pub fn bytes(&self) -> usize {
-        self.index.bytes() + self.turns.bytes() + self.granularities.bytes() + self.failures.bytes()
+        self.index.bytes() + self.turns.bytes() + self.engines.bytes() + self.failures.bytes()
     }
 
     /// Looks a request up. If its engine had `processed` it by some time, also remembers it.
@@ -143,6 +146,7 @@ impl ConversationAnalyzer {
                 matches: self.index.find(&outline.checkpoints, engine_of(request), request.sent),
                 change: self.find_change(previous, &outline.summary),
                 has_unknown_history: matches!(history, StoredHistory::Unknown(_)),
+                credential: waiting.credential,
                 outline,
             }
         });
@@ -172,8 +176,9 @@ impl ConversationAnalyzer {
 
     fn remember(&mut self, request: &TrackedRequest, placed: &PlacedRequest, at: Instant) {
         let outline = placed.lookup.as_ref().map(|lookup| &lookup.outline);
-        if let Some(Outline { summary, checkpoints }) = outline {
+        if let Some(Outline { summary, checkpoints, markers }) = outline {
             self.index.insert(checkpoints, engine_of(request), request.span_id, at);
+            self.index.mark(markers, request.span_id);
             for key in change::template_keys(summary) {
                 self.turns.add_key(TurnKey::Template(key), request.span_id, None);
             }
@@ -184,6 +189,7 @@ impl ConversationAnalyzer {
             placement: placed.placement.clone(),
             next: None,
             model: hash_model(request.model.as_deref()),
+            credential: placed.lookup.as_ref().map_or(0, |lookup| lookup.credential),
             prompt: outline.map(|outline| outline.summary.clone()),
             input_tokens: None,
             first_output: at,
@@ -241,50 +247,80 @@ impl ConversationAnalyzer {
         record: &mut Record,
     ) {
         let Some(lookup) = &placed.lookup else { return };
-        let Outline { summary, checkpoints } = &lookup.outline;
-        let mut granularity = CacheGranularity::default();
-        if let Some(cached) = record.cached_input_tokens {
-            self.granularities.upsert(chain(engine_of(request), summary.model), |known| {
-                known.observe(cached);
-                granularity = *known;
-            });
+        let Outline { summary, checkpoints, markers } = &lookup.outline;
+        let (counts, here) = (prompt_counts(record), lookup.matches.here);
+        if let Some((here, cached)) = here.zip(counts.cached) {
+            let within = checkpoints.partition_point(|it| it.weight <= here.checkpoint.weight);
+            self.index.correct(&checkpoints[..within], cached);
         }
+        let EngineKey { upstream, replica } = engine_of(request);
+        let key = chain(u64::from(upstream) << 32 | u64::from(replica), summary.model);
+        let mut engine = self.engines.peek(key).copied().unwrap_or_default();
+        let is_marked = !markers.is_empty() || summary.digest.settings.marks_end == Some(true);
+        engine.caches_unasked |= !is_marked && counts.cached > Some(0);
+        let policy = CachePolicy::new(record, &summary.digest, engine.caches_unasked);
         let changed_request =
             lookup.change.as_ref().and_then(|found| self.turns.get(found.request));
-        let assessment = Assessment {
+        let mut assessment = Assessment {
             index: &self.index,
-            granularity,
+            engine: &mut engine,
+            policy,
+            counts,
             sent: request.sent,
             changed_request_tokens: changed_request.and_then(|turn| turn.input_tokens),
+            last_user: here.and_then(|found| self.turns.get(found.request)),
             was_processed: placed.was_processed,
         };
         assessment.apply(lookup, record);
+        if placed.was_processed {
+            self.engines.insert(key, engine);
+        }
         if let Some((prefix, signer)) = record.prefix.as_mut().zip(self.signer.as_ref()) {
             prefix.hashes = placed.was_processed.then(|| Box::new(signer.hashes(&lookup.outline)));
         }
-        if let Some(total) = record.input_tokens {
+        record.context.prompt_text = (!summary.is_partial).then_some(summary.digest.text);
+        if let Some(total) = counts.input {
             let counted =
                 if lookup.has_unknown_history { &[summary.end] } else { &checkpoints[..] };
-            self.index.set_tokens(counted, total);
+            let media = [Feature::Images, Feature::Audio, Feature::Documents];
+            let has_media =
+                media.iter().any(|&it| record.features.unwrap_or_default().contains(it));
+            self.index.set_tokens(counted, total, has_media);
+        }
+        // It was asked to cache the prompt and did not, so the prompt is below its minimum.
+        let wrote_nothing = (counts.cached, record.cache_write_tokens) == (Some(0), Some(0));
+        if policy.marker.is_some() && is_marked && wrote_nothing {
+            self.index.forget(checkpoints, request.span_id);
         }
     }
 }
 
 impl Analyzer for ConversationAnalyzer {
     fn started(&mut self, request: &mut TrackedRequest) {
-        let ConversationFacts { digest, session, previous_response, has_stored_history, .. } =
-            std::mem::take(&mut request.conversation);
+        let ConversationFacts {
+            digest,
+            session,
+            previous_response,
+            has_stored_history,
+            credential,
+            ..
+        } = std::mem::take(&mut request.conversation);
         let model = request.model.as_deref();
         let outline = digest.map(|it| Outline::new(Arc::new(it), model, StoredHistory::None));
-        if let Some(Outline { summary, checkpoints }) = &outline {
+        if let Some(Outline { summary, checkpoints, .. }) = &outline {
             let found = self.index.find(checkpoints, engine_of(request), request.sent);
             // Behind a load balancer the replica is not known yet, so any of them may be the one.
             let seen = found.here.or(found.elsewhere.filter(|_| self.has_replicas));
             let seen = seen.map_or(0, |found| found.checkpoint.weight);
             request.uncached_share = 1.0 - seen as f32 / summary.end.weight as f32;
         }
-        let waiting =
-            WaitingRequest { claim: session, previous_response, has_stored_history, outline };
+        let waiting = WaitingRequest {
+            claim: session,
+            previous_response,
+            has_stored_history,
+            credential,
+            outline,
+        };
         self.waiting.insert(request.span_id, waiting);
     }
 
@@ -303,7 +339,7 @@ impl Analyzer for ConversationAnalyzer {
         self.fill_prefix(request, &placed, record);
         self.note_repeat(request, &placed, record);
         self.turns.modify(request.span_id, |turn| {
-            (turn.end, turn.input_tokens) = (Some(end), record.input_tokens);
+            (turn.end, turn.input_tokens) = (Some(end), prompt_counts(record).input);
         });
         if let Some(id) = record.response_id.as_ref().filter(|_| placed.was_processed) {
             self.turns.add_key(TurnKey::Response(hash_bytes(id.as_bytes())), request.span_id, None);
@@ -311,7 +347,15 @@ impl Analyzer for ConversationAnalyzer {
     }
 }
 
-fn engine_of(request: &TrackedRequest) -> u64 {
+fn engine_of(request: &TrackedRequest) -> EngineKey {
     let replica = request.engine.replica.as_deref().unwrap_or_default();
-    chain(request.engine.upstream as u64, hash_bytes(replica.as_bytes()))
+    EngineKey {
+        upstream: request.engine.upstream as u32,
+        replica: hash_bytes(replica.as_bytes()) as u32,
+    }
+}
+
+fn prompt_counts(record: &Record) -> PromptCounts {
+    let totals = PromptCounts { input: record.input_tokens, cached: record.cached_input_tokens };
+    record.context.prompt_counts.unwrap_or(totals)
 }

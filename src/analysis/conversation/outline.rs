@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
 use crate::digest::{
     BLOCK_BYTES, PromptDigest, PromptItem, PromptSection, Role, chain, chain_of, hash_bytes,
     weight_of,
 };
+
+/// No server heeds more.
+const MAX_MARKERS: usize = 4;
 
 /// The start of a prompt, up to the end of a block or an item.
 #[derive(Clone, Copy)]
@@ -40,6 +45,8 @@ pub struct Outline {
     pub summary: PromptSummary,
     /// Shortest first.
     pub checkpoints: Vec<Checkpoint>,
+    /// The last checkpoint before each of its last few cache markers, shortest first.
+    pub markers: SmallVec<[Checkpoint; MAX_MARKERS]>,
 }
 
 pub fn hash_model(model: Option<&str>) -> u64 {
@@ -69,7 +76,13 @@ impl Outline {
         let end = extend(&mut checkpoints, stored.unwrap_or(preamble), &digest, digest.messages());
         checkpoints.shrink_to_fit();
         let is_partial = stored.is_some();
-        Self { summary: PromptSummary { digest, model, preamble, end, is_partial }, checkpoints }
+        let markers =
+            markers(&checkpoints, &digest, stored.unwrap_or(preamble).weight - preamble.weight);
+        Self {
+            summary: PromptSummary { digest, model, preamble, end, is_partial },
+            checkpoints,
+            markers,
+        }
     }
 }
 
@@ -92,6 +105,28 @@ fn extend(
         checkpoints.push(last);
     }
     last
+}
+
+/// `stored` is the weight of the history that the server puts before the messages.
+fn markers(
+    checkpoints: &[Checkpoint],
+    digest: &PromptDigest,
+    stored: u64,
+) -> SmallVec<[Checkpoint; MAX_MARKERS]> {
+    let (mut markers, mut start) = (SmallVec::new(), 0);
+    for item in digest.items() {
+        if item.marked_weight > 0 {
+            let history = if item.section == PromptSection::Messages { stored } else { 0 };
+            let weight = start + history + u64::from(item.marked_weight);
+            if markers.len() == MAX_MARKERS {
+                markers.remove(0);
+            }
+            let within = checkpoints.partition_point(|it| it.weight <= weight);
+            markers.extend(checkpoints[..within].last().copied());
+        }
+        start += u64::from(item.weight);
+    }
+    markers
 }
 
 pub fn preamble_of(digest: &PromptDigest) -> &[PromptItem] {

@@ -32,6 +32,7 @@ pub struct Turn {
     /// The first request that continued this one.
     pub next: Option<SpanId>,
     pub model: u64,
+    pub credential: u32,
     pub prompt: Option<PromptSummary>,
     pub input_tokens: Option<u64>,
     pub first_output: Instant,

@@ -1,5 +1,6 @@
 //! Decides whose doing a cache miss is, from counts alone.
 
+use super::engine_cache::CacheGranularity;
 use crate::record::{Note, Prefix, PrefixVerdict};
 
 /// Less than this is a chat template's own markup.
@@ -9,41 +10,6 @@ const LONG_PREFIX_TOKENS: u64 = 1024;
 /// A replica that lacks less than this lacks one short message.
 const MIN_ROUTING_MISS: u64 = 32;
 const MIN_SERVER_MISS: u64 = 64;
-/// The hosted APIs cache nothing shorter, and vLLM's blocks for hybrid models come near it.
-const USUAL_MIN_CACHED: u64 = 1024;
-/// Block sizes are multiples of 16. A common divisor above the largest is a coincidence.
-const BLOCK_SIZES: std::ops::RangeInclusive<u64> = 16..=2304;
-const USUAL_BLOCK: u64 = 128;
-
-/// What one engine's cached counts have shown about how coarsely it caches.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct CacheGranularity {
-    smallest_hit: Option<u64>,
-    common_divisor: u64,
-}
-
-impl CacheGranularity {
-    pub fn observe(&mut self, cached: u64) {
-        if cached > 0 {
-            self.smallest_hit = Some(self.smallest_hit.map_or(cached, |hit| hit.min(cached)));
-            let (mut divisor, mut rest) = (cached, self.common_divisor);
-            while rest > 0 {
-                (divisor, rest) = (rest, divisor % rest);
-            }
-            self.common_divisor = divisor;
-        }
-    }
-
-    /// How many reusable tokens a healthy cache may leave unused.
-    fn allowance(self, cached: u64) -> u64 {
-        match self.common_divisor {
-            _ if cached == 0 => self.smallest_hit.unwrap_or(u64::MAX).min(USUAL_MIN_CACHED),
-            divisor if !divisor.is_multiple_of(*BLOCK_SIZES.start()) => 0,
-            divisor if BLOCK_SIZES.contains(&divisor) => divisor,
-            _ => USUAL_BLOCK,
-        }
-    }
-}
 
 /// Lengths of prefixes of one prompt, in tokens.
 #[derive(Debug, Clone, Copy, Default)]
@@ -55,8 +21,13 @@ pub struct PrefixEvidence {
     pub reusable: u64,
     /// `reusable` is the server's count of an earlier request, not a share of one.
     pub is_exact: bool,
-    /// The server's template may put what was matched after what was not.
-    pub is_order_uncertain: bool,
+    /// The server may not have had that prefix. Its template may put what was matched after what
+    /// was not, or it may keep a cache for each API key.
+    pub is_uncertain: bool,
+    /// How much of it the client asked the server to cache, where the client has a say.
+    pub requested: Option<u64>,
+    /// The shortest prefix that the server is known to cache.
+    pub min_cached: u64,
     /// What another engine has processed before.
     pub elsewhere: u64,
     /// What would have been reusable, had the client changed nothing.
@@ -69,6 +40,7 @@ impl PrefixEvidence {
     pub fn judge(&self) -> (PrefixVerdict, u64) {
         let misses = [
             (PrefixVerdict::NotReused, self.server_miss()),
+            (PrefixVerdict::NotRequested, self.unrequested_miss()),
             (PrefixVerdict::OtherReplica, self.routing_miss()),
             (PrefixVerdict::PromptChanged, self.client_miss()),
         ];
@@ -89,7 +61,7 @@ impl PrefixEvidence {
 
     fn available(&self) -> u64 {
         match self.cached {
-            Some(cached) if self.is_order_uncertain => cached,
+            Some(cached) if self.is_uncertain => cached,
             cached => self.reusable.max(cached.unwrap_or(0)),
         }
     }
@@ -111,13 +83,29 @@ impl PrefixEvidence {
     }
 
     fn server_miss(&self) -> Option<u64> {
-        let cached = self.cached.filter(|_| !self.is_order_uncertain)?;
-        let missed = self.reusable.saturating_sub(cached);
+        match self.requested.filter(|&tokens| tokens < self.reusable) {
+            Some(requested) => self.shortfall(requested, false),
+            None => self.shortfall(self.reusable, self.is_exact),
+        }
+    }
+
+    fn unrequested_miss(&self) -> Option<u64> {
+        self.requested?;
+        let missed = self.shortfall(self.reusable, self.is_exact)?;
+        Some(missed - self.server_miss().unwrap_or(0)).filter(|&tokens| tokens > MIN_SERVER_MISS)
+    }
+
+    /// By how much the server's count falls short of a prefix, if no healthy cache does that.
+    fn shortfall(&self, prefix: u64, is_exact: bool) -> Option<u64> {
+        let cached = self.cached.filter(|_| !self.is_uncertain)?;
+        let missed = prefix.saturating_sub(cached);
         // A share of a request is estimated by bytes, and text varies in its bytes per token.
-        let estimate_error = self.reusable / if self.is_exact { 20 } else { 4 };
-        let tolerance = self.granularity.allowance(cached) + estimate_error;
-        (missed > tolerance.max(MIN_SERVER_MISS) && self.counts_as_seen(self.reusable))
-            .then_some(missed)
+        let estimate_error = prefix / if is_exact { 20 } else { 4 };
+        let is_short = match cached {
+            0 => prefix >= self.min_cached,
+            _ => missed > self.granularity.allowance() + estimate_error,
+        };
+        (is_short && missed > MIN_SERVER_MISS && self.counts_as_seen(prefix)).then_some(missed)
     }
 
     fn blameless_verdict(&self) -> PrefixVerdict {

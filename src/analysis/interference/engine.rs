@@ -43,8 +43,8 @@ pub struct EngineTracker {
     pub steps: OpenSteps,
     pub prefills: RecentPrefills,
     pub episode: Episode,
-    /// The last outputs of streams that are gone.
-    recent_ends: VecDeque<Instant>,
+    /// The streams that are gone, each from its first output to its last.
+    recent_ends: VecDeque<(SpanId, TimeRange)>,
     /// Running shares of the steps in which several streams, or one, paused while others kept pace.
     split_steps: f32,
     lone_steps: f32,
@@ -56,12 +56,12 @@ impl EngineTracker {
         self.split_steps <= MAX_DISAGREEMENT
     }
 
-    pub fn remove(&mut self, id: SpanId, last_output: Option<Instant>) {
+    pub fn remove(&mut self, id: SpanId, outputs: Option<TimeRange>) {
         self.streams.remove(&id);
         if self.recent_ends.len() == MAX_RECENT_ENDS {
             self.recent_ends.pop_front();
         }
-        self.recent_ends.extend(last_output);
+        self.recent_ends.extend(outputs.map(|outputs| (id, outputs)));
     }
 
     pub fn settle(&mut self, context: &mut SettleContext<'_>) {
@@ -96,8 +96,13 @@ impl EngineTracker {
             return false;
         }
 
-        let middle = TimeRange { start: step.range.at(0.25), end: step.range.at(0.75) };
-        let mut kept_pace = self.recent_ends.iter().filter(|&&end| middle.contains(end)).count();
+        // Preempted streams resume just after others end, so an end late in the step counts too.
+        let went_on = |&&(id, outputs): &&(SpanId, TimeRange)| {
+            outputs.start < step.range.at(0.75)
+                && (step.range.at(0.25)..step.range.end).contains(&outputs.end)
+                && !step.members.iter().any(|member| member.0 == id)
+        };
+        let mut kept_pace = self.recent_ends.iter().filter(went_on).count();
         let sample = self.streams.iter().take(MIN_SAMPLE + 4 * paused);
         for account in sample.filter_map(|id| context.accounts.get(id)) {
             match account.evidence(step) {

@@ -26,7 +26,7 @@ use self::streams::{StreamAccount, StreamAccounts};
 use super::event::{EngineId, TrackedRequest};
 use super::shrink::shrink_after_peak;
 use crate::measure::LongGap;
-use crate::record::{Interference, Micros, Note, Record};
+use crate::record::{Interference, Micros, Note, Outcome, Record};
 
 /// How far the watermark is behind the clock.
 const SETTLE_TIME: Duration = Duration::from_millis(200);
@@ -46,7 +46,7 @@ pub struct InterferenceTracker {
     engines: HashMap<EngineId, EngineTracker>,
     /// By upstream.
     waiting: HashMap<usize, WaitingRequests>,
-    /// The latest requests that are not streamed, by upstream.
+    /// The latest requests whose prefill has no visible end, by upstream.
     unstreamed: HashMap<usize, VecDeque<Contender>>,
     accounts: StreamAccounts,
     suspensions: VecDeque<TimeRange>,
@@ -60,12 +60,17 @@ impl InterferenceTracker {
             let waiting = self.waiting.entry(request.engine.upstream).or_default();
             waiting.insert((sent, request.span_id.0), size);
         } else {
-            let unstreamed = self.unstreamed.entry(request.engine.upstream).or_default();
-            if unstreamed.len() == MAX_UNSTREAMED {
-                unstreamed.pop_front();
-            }
-            unstreamed.push_back(Contender { sent, size });
+            self.add_unseen(request);
         }
+    }
+
+    fn add_unseen(&mut self, request: &TrackedRequest) {
+        let unstreamed = self.unstreamed.entry(request.engine.upstream).or_default();
+        if unstreamed.len() == MAX_UNSTREAMED {
+            unstreamed.pop_front();
+        }
+        let size = prompt_size(request, None).uncached;
+        unstreamed.push_back(Contender { sent: request.sent, size });
     }
 
     pub fn first_output(&mut self, request: &TrackedRequest, at: Instant) {
@@ -110,6 +115,13 @@ impl InterferenceTracker {
 
     pub fn finished(&mut self, request: &TrackedRequest, record: &Record) {
         self.stop_waiting(request);
+        // The engine may have worked on its prompt, and that must not count as the next one's.
+        if request.streaming
+            && request.first_output.is_none()
+            && record.outcome == Outcome::Cancelled
+        {
+            self.add_unseen(request);
+        }
         let Some((engine, account)) = self.lookup(request) else { return };
         engine.unfinished -= 1;
         account.size = prompt_size(request, Some(record));
@@ -153,15 +165,21 @@ impl InterferenceTracker {
             return false;
         }
 
-        engine.remove(request.span_id, account.progress.last_output());
+        let last_output = account.progress.last_output();
+        engine.remove(
+            request.span_id,
+            last_output.map(|end| TimeRange { start: account.first_output, end }),
+        );
         if engine.streams.is_empty() {
             engine.episode.clear();
         }
+        // The gaps of a buffered stream, and the time of its first output, are not the engine's.
+        let is_timed = !record.notes.contains(Note::Buffered);
         let blame = account.suffered + account.caused > Micros::ZERO;
         if let Some(pauses) = &mut record.pauses {
             pauses.include(&account.confirmed);
         }
-        if blame || (engine.moves_together() && !in_episode) {
+        if is_timed && (blame || engine.moves_together() && !in_episode) {
             let paused = record.pauses.as_ref().map_or(Micros::ZERO, |pauses| pauses.total_ms);
             record.interference = Some(Interference {
                 suffered_ms: account.suffered.min(paused),

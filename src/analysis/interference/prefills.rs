@@ -12,6 +12,10 @@ const COMPARED_PREFILLS: usize = 64;
 const SIMILAR_SIZE: u64 = 4;
 /// How many times the usual TTFT for its size a prompt may be blamed for.
 const COST_TOLERANCE: u32 = 3;
+/// Even on a CPU, a prompt's tokens go at least twice as fast as a reply's, at four bytes each.
+const MIN_BYTES_PER_STEP: u64 = 8;
+/// Scheduling and a template's own tokens.
+const FIXED_STEPS: u64 = 4;
 
 /// A prompt's size in bytes, or in the equivalent of the server's token counts once those are known.
 #[derive(Debug, Clone, Copy, Default)]
@@ -60,9 +64,13 @@ impl RecentPrefills {
     }
 
     /// Timing alone cannot tell a prefill from a pause of the engine that a request happened to
-    /// wait through. But prompts of the same size cannot have cost more than their own TTFT.
+    /// wait through. But prompts of the same size cannot have cost more than their own TTFT, of
+    /// which the quicker ones are the measure, since the others may have met such pauses too.
     pub fn could_cost(&self, suspect: &Prefill, cost: Duration, step: Duration) -> bool {
         let size = suspect.size.whole.max(1);
+        if cost.div_duration_f64(step) > (size / MIN_BYTES_PER_STEP + FIXED_STEPS) as f64 {
+            return false;
+        }
         let similar = size / SIMILAR_SIZE..=size.saturating_mul(SIMILAR_SIZE);
         let earlier = self.prefills.range(..self.count_until(suspect.sent)).rev();
         let mut bounds: Vec<Duration> = earlier
@@ -74,7 +82,7 @@ impl RecentPrefills {
             })
             .collect();
         bounds.sort_unstable();
-        bounds.len() < 2 || cost <= bounds[(bounds.len() - 1) / 2] * COST_TOLERANCE
+        bounds.len() < 2 || cost <= bounds[(bounds.len() - 1) / 4] * COST_TOLERANCE
     }
 
     pub fn learn_cost(&mut self, uncached: u64, cost: Duration) {

@@ -1,5 +1,5 @@
 use crate::analysis::harness::Harness;
-use crate::record::Outcome;
+use crate::record::{Api, Outcome};
 
 const SECOND: u64 = 1000;
 
@@ -107,4 +107,55 @@ fn one_replica_can_hang_while_another_works() {
     let engines = harness.live.health().of_proxy(0);
     let hung = engines.iter().filter(|engine| engine.hung);
     assert_eq!(hung.map(|engine| engine.replica.as_deref()).collect::<Vec<_>>(), [Some("a")]);
+}
+
+#[test]
+fn a_report_of_prefill_or_loading_is_progress() {
+    let mut harness = Harness::new();
+    harness.start(1, 100);
+    for _ in 0..9 {
+        harness.wait(60 * SECOND);
+        harness.prepare(1);
+    }
+    harness.wait(30 * SECOND);
+    assert_eq!(verdict(&harness), (30, false));
+    harness.wait(100 * SECOND);
+    assert_eq!(verdict(&harness), (130, true));
+}
+
+#[test]
+fn ollama_gets_time_to_load_a_model_that_it_has_not_just_run() {
+    let mut harness = Harness::new();
+    harness.api = Api::OllamaChat;
+    harness.start(1, 100);
+    harness.wait(470 * SECOND);
+    assert_eq!(verdict(&harness), (0, false));
+    harness.wait(140 * SECOND);
+    assert_eq!(verdict(&harness), (130, true));
+    harness.output(1);
+    harness.finish(1, Outcome::Completed);
+    harness.start(2, 100);
+    harness.wait(130 * SECOND);
+    assert_eq!(verdict(&harness), (130, true));
+}
+
+#[test]
+fn replies_that_are_not_streamed_show_a_hang_only_when_several_are_given_up() {
+    let mut harness = Harness::new();
+    (10..14).for_each(|id| harness.send(id, 100, false));
+    harness.wait(900 * SECOND);
+    assert_eq!(verdict(&harness), (0, false));
+    harness.finish_all();
+    for attempt in 0..3 {
+        harness.send(attempt, 100, false);
+        harness.wait(200 * SECOND);
+        assert_eq!(verdict(&harness), (0, false));
+        harness.finish(attempt, Outcome::Cancelled);
+        harness.wait(SECOND);
+    }
+    assert_eq!(verdict(&harness), (602, true));
+    harness.send(3, 100, false);
+    harness.finish(3, Outcome::Completed);
+    harness.wait(SECOND);
+    assert_eq!(verdict(&harness), (0, false));
 }

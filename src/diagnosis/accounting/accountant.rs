@@ -9,9 +9,10 @@ use super::engine_model::EngineModel;
 use super::estimator::Estimator;
 use super::occupancy::Occupancy;
 use super::queue::Wait;
+use super::truncation::Truncations;
 use super::visit::{Arrival, Visit, name_hash};
-use crate::diagnosis::server::{ServerKind, is_hosted};
 use crate::record::{Breakdown, Note, Record, SpanId, WaitedFor};
+use crate::record::{ServerKind, is_hosted};
 
 const MAX_UPSTREAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// Of one upstream, by replica and model.
@@ -28,6 +29,7 @@ pub struct Accountant {
 struct Upstream {
     occupancy: Occupancy,
     engines: LruCache<(u32, u32), Engine>,
+    truncations: Truncations,
     /// `None` until a record has named the address.
     is_hosted: Option<bool>,
     /// Whether its models have been seen to run apart from each other.
@@ -54,6 +56,7 @@ impl Accountant {
         upstreams.get_or_insert_mut(key, || Upstream {
             occupancy: Occupancy::default(),
             engines: LruCache::sparse(MAX_ENGINES),
+            truncations: Truncations::default(),
             is_hosted: None,
             has_separate_models: false,
         })
@@ -104,6 +107,7 @@ impl Accountant {
         let by_address = || record.upstream.as_deref().is_some_and(is_hosted);
         let is_hosted = *upstream.is_hosted.get_or_insert_with(by_address)
             || ServerKind::of_reply(record) == ServerKind::Hosted;
+        upstream.truncations.check(record);
         let mut estimate = Estimate::default();
         // A hosted API serves others too, so the requests that pass here explain nothing.
         if let Some(visit) = Visit::of(record).filter(|_| !is_hosted) {

@@ -3,9 +3,10 @@
 use std::collections::VecDeque;
 
 use super::accountant::{Accountant, UpstreamKey};
+use super::cached_counts::CachedCounts;
 use super::visit::{Visit, moment};
-use crate::diagnosis::server::is_local;
 use crate::record::Record;
+use crate::record::is_local;
 
 /// A log is in the order of the requests' ends, so the requests that were open beside one come
 /// after it. Each record waits for at least this many more.
@@ -15,6 +16,7 @@ const LOOKAHEAD: usize = 4096;
 #[derive(Default)]
 pub struct LogReplay {
     accountant: Accountant,
+    cached_counts: CachedCounts,
     held: VecDeque<HeldRecord>,
     has_rehearsed: bool,
 }
@@ -32,6 +34,7 @@ impl LogReplay {
         let host = upstream.is_none_or(is_local).then_some(&record.instance);
         let name = upstream.unwrap_or(&record.proxy);
         let upstream = ahash::RandomState::with_seeds(1, 2, 3, 4).hash_one((host, name));
+        self.cached_counts.learn(upstream, &record);
         let visit = Visit::of(&record);
         self.held.push_back(HeldRecord {
             record: Box::new(record),
@@ -50,6 +53,9 @@ impl LogReplay {
 
     fn release(&mut self, count: usize, mut each: impl FnMut(Record)) {
         // Unlike the proxy, a report can learn from later requests before it judges the first.
+        for HeldRecord { upstream, record, .. } in self.held.iter_mut().take(count) {
+            self.cached_counts.correct(*upstream, record);
+        }
         if !std::mem::replace(&mut self.has_rehearsed, true) {
             self.settle(count);
             self.accountant.rewind();

@@ -73,8 +73,8 @@ impl Visit {
     /// `None` for a request that no engine worked on.
     pub fn of(record: &Record) -> Option<Self> {
         let at = |offset: Micros| moment(record.start, offset);
-        let was_refused = record.status.is_some_and(|status| status >= 300)
-            && !matches!(record.status, Some(408 | 504 | 524));
+        let was_refused =
+            record.status.is_some_and(|status| status >= 300) && !record.is_gateway_timeout();
         let never_came = matches!(record.outcome, Outcome::Unreachable | Outcome::Rejected);
         if was_refused || never_came || record.notes.contains(Note::Background) {
             return None;
@@ -125,8 +125,7 @@ pub fn sent(record: &Record) -> Micros {
 
 /// When the engine produced its first token, from the request's start, if that can be told.
 pub fn first_token(record: &Record) -> Option<Micros> {
-    let reads_late = [Note::HiddenReasoning, Note::HeldBack, Note::SingleRead];
-    let is_late = reads_late.into_iter().any(|note| record.notes.contains(note));
+    let is_late = Note::LATE_FIRST_OUTPUT.into_iter().any(|note| record.notes.contains(note));
     let by_server = || Some(record.duration_ms.since(record.server.decode_ms?));
     let seen = record.ttft_ms.filter(|_| !is_late && record.api.modality() == Modality::Text);
     Some(seen.or_else(by_server)?.clamp(sent(record), record.duration_ms.max(sent(record))))

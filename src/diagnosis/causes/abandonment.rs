@@ -29,8 +29,7 @@ pub struct Abandonment<'a>(BTreeMap<(Option<&'a str>, bool), Habits>);
 
 /// Whether a timer could have ended the request.
 fn may_have_timed_out(entry: &Entry) -> bool {
-    let by_gateway = matches!(entry.status, Some(408 | 504 | 524));
-    by_gateway
+    entry.profile.by_gateway_timeout
         || matches!(entry.outcome, Outcome::Cancelled | Outcome::Timeout | Outcome::Truncated)
 }
 

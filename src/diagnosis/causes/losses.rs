@@ -9,11 +9,13 @@ use smallvec::SmallVec;
 
 use super::abandonment::Abandonment;
 use super::pace::PaceAnalysis;
-use crate::diagnosis::entry::{Entry, Link, Profile};
+use crate::diagnosis::entry::{Entry, Link, Miss, Profile};
 use crate::diagnosis::kind::FindingKind::{self, *};
 use crate::diagnosis::ledger::Row;
 use crate::diagnosis::samples::quantile;
-use crate::record::{Breakdown, Note, Outcome, Part, PauseScope, QueueSource, WaitedFor};
+use crate::record::{
+    Breakdown, MissReason, Note, Outcome, Part, PauseScope, QueueSource, WaitedFor,
+};
 
 /// No server cuts a prompt into smaller chunks than this, so its pause is nobody's to change.
 const MIN_LONG_PROMPT: f32 = 512.0;
@@ -55,6 +57,8 @@ pub struct Patterns<'a> {
     /// By model: a quick wait for a first token that cannot be divided, and its prompt's size.
     quick_waits: BTreeMap<Option<&'a str>, (f64, f64)>,
     long_prompt: f32,
+    /// By engine, the shortest prefix for which it has reported a hit.
+    shortest_served: BTreeMap<[Option<&'a str>; 3], f32>,
 }
 
 impl<'a> Patterns<'a> {
@@ -81,7 +85,13 @@ impl<'a> Patterns<'a> {
         }
         freezes.retain(|_, moments| !moments.is_empty());
         freezes.values_mut().for_each(|moments| moments.sort_by(f64::total_cmp));
+        let mut shortest_served = BTreeMap::<_, f32>::new();
+        for (entry, tokens) in entries().filter_map(|it| Some((it, it.served_prefix?))) {
+            let shortest = shortest_served.entry(entry.origin().engine()).or_insert(tokens);
+            *shortest = shortest.min(tokens);
+        }
         Self {
+            shortest_served,
             pace: PaceAnalysis::new(rows),
             abandonment: Abandonment::new(rows),
             short_of_memory: entries()
@@ -94,15 +104,27 @@ impl<'a> Patterns<'a> {
         }
     }
 
+    /// A miss from before an engine's first hit is none, if its hits all came for longer prefixes.
+    pub fn miss(&self, request: &Profile) -> Option<Miss> {
+        let engines: &BTreeMap<[Option<&str>; 3], f32> = &self.shortest_served;
+        let is_too_short = |miss: &Miss| {
+            miss.reason == Some(MissReason::NeverHit)
+                && engines.get(&request.origin.engine()).is_some_and(|&it| miss.tokens < 0.95 * it)
+        };
+        request.miss.filter(|miss| !is_too_short(miss))
+    }
+
     pub fn losses<'e>(&self, entry: &'e Entry) -> Losses<'e> {
         let slowdown = self.pace.slowdown(entry).map(|(kind, it)| (kind, 1.0 - 1.0 / it.factor));
         let mut books = Books { patterns: self, entry, slowdown, losses: Losses::new() };
         books.load();
         books.queue();
+        books.cut_prompt();
         if !books.failure() {
             books.wait();
             books.pauses();
             books.decoding();
+            books.buffering();
         }
         books.tools();
         books.losses
@@ -123,8 +145,8 @@ fn freeze(entry: &Entry) -> Option<f64> {
 
 /// Whether the wait for a first token showed nothing of what it was made of.
 fn has_opaque_wait(entry: &Entry) -> bool {
-    let reads_late = [Note::HiddenReasoning, Note::HeldBack, Note::SingleRead];
-    let is_timed = entry.ttft.is_some() && !reads_late.into_iter().any(|it| entry.has_note(it));
+    let is_timed =
+        entry.ttft.is_some() && !Note::LATE_FIRST_OUTPUT.into_iter().any(|it| entry.has_note(it));
     is_timed && !entry.knows(Part::Prefill) && !entry.has_note(Note::ColdStart)
 }
 
@@ -162,7 +184,7 @@ impl<'e> Books<'_, 'e> {
     /// Books the share of this time for which `cause` should not have used the engine at all, and
     /// returns the rest. `miss_share` is the share that its cache miss would have.
     fn without_waste(&mut self, cause: &'e Profile, time: f64, miss_share: f32, part: Part) -> f64 {
-        let (kind, share) = match cause.miss {
+        let (kind, share) = match self.patterns.miss(cause) {
             _ if self.patterns.abandonment.is_wasted(cause) => (Retries, 1.0),
             Some(miss) => (miss.kind, f64::from(miss_share.clamp(0.0, 1.0))),
             None => return time,
@@ -285,7 +307,7 @@ impl<'e> Books<'_, 'e> {
             .solo_prefill
             .filter(|_| other.is_some())
             .map_or(prefill, |solo| prefill.min(solo.into()));
-        if let Some(miss) = own.miss {
+        if let Some(miss) = self.patterns.miss(own) {
             let time = match entry.knows(Part::Prefill) {
                 true => solo * f64::from(miss.share),
                 false => unknown.min(miss.time.unwrap_or(0.0).into()),
@@ -411,6 +433,21 @@ impl<'e> Books<'_, 'e> {
             self.patterns.pace.load_loss(entry).filter(|_| self.slowdown.is_none())
         {
             self.book(kind, entry.part(Part::Decode) * share, Part::Decode);
+        }
+    }
+
+    fn cut_prompt(&mut self) {
+        if self.entry.has_note(Note::ContextTruncated) {
+            let cause = &self.entry.profile;
+            self.losses.push(Loss { kind: ContextTruncated, time: 0.0, cause, part: None });
+        }
+    }
+
+    /// Only the server's own times show for how long the first token was held.
+    fn buffering(&mut self) {
+        if self.entry.has_note(Note::Buffered) {
+            let (cause, time) = (&self.entry.profile, self.entry.held_back.into());
+            self.losses.push(Loss { kind: Buffering, time, cause, part: None });
         }
     }
 

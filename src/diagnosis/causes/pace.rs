@@ -10,8 +10,8 @@ use crate::diagnosis::entry::{Entry, Origin};
 use crate::diagnosis::kind::FindingKind;
 use crate::diagnosis::ledger::Row;
 use crate::diagnosis::samples::{median, quantile};
-use crate::diagnosis::server::ServerKind;
 use crate::record::Part;
+use crate::record::ServerKind;
 
 /// Sharing an engine may slow a stream by this much before it counts as a loss.
 const TOLERATED_SLOWDOWN: f64 = 2.5;

@@ -1,4 +1,5 @@
 mod accounting;
+mod evidence;
 mod findings;
 mod simulation;
 

@@ -1,12 +1,12 @@
 //! Waiting for the engine: its queue, and loading its models.
 
-use super::advice::{Remedy, advice};
 use super::{Words, culprit, place, roughly};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::entry::Entry;
 use crate::diagnosis::limit::{Limit, QueueLimit};
 use crate::diagnosis::samples::commonest;
 use crate::record::{Note, QueueSource};
+use crate::stats::{Remedy, advice};
 
 /// No keep-alive is this short, unless it is zero.
 const SHORT_REST_MS: f64 = 20_000.0;
@@ -57,6 +57,9 @@ pub fn cold_start(case: &Case) -> Words {
         Some(LoadReason::Evicted) => {
             ("The models take turns, and each load evicts another.", Remedy::LoadSeveral)
         }
+        Some(LoadReason::Resized) => {
+            ("A request with another num_ctx makes Ollama load it again.", Remedy::SteadyContext)
+        }
         Some(LoadReason::Reloaded) => {
             ("The model was loaded again right after it had been used.", Remedy::SteadyOptions)
         }
@@ -72,6 +75,7 @@ pub fn cold_start(case: &Case) -> Words {
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum LoadReason {
     Evicted,
+    Resized,
     Reloaded,
     Idle,
 }
@@ -89,6 +93,7 @@ fn reason_for_load(case: &Case, index: usize) -> Option<LoadReason> {
         ..0.0 if last_use.has_note(Note::ColdStart) => return None,
         // Ollama's default keep-alive is five minutes.
         ..300_000.0 if between.any(|entry| entry.has_note(Note::ColdStart)) => LoadReason::Evicted,
+        ..300_000.0 if own.was_resized => LoadReason::Resized,
         ..SHORT_REST_MS => LoadReason::Reloaded,
         _ => LoadReason::Idle,
     })

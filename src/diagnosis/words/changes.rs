@@ -1,6 +1,6 @@
 //! What changed at one moment.
 
-use super::{clock, roughly, span, times};
+use super::{clock, roughly, sentence, span, times};
 use crate::diagnosis::causes::changes::{Change, Latency, Shift, WorkloadChange};
 use crate::stats::units::number;
 
@@ -13,12 +13,6 @@ pub fn change(change: &Change) -> String {
 /// The same, for a finding that has named the moment.
 pub(super) fn meanwhile(change: &Change) -> String {
     format!("At that time {}.", clauses(change).join(", and "))
-}
-
-fn sentence(clause: &str) -> String {
-    let mut letters = clause.chars();
-    let first = letters.next().into_iter().flat_map(char::to_uppercase);
-    first.chain(letters).chain(['.']).collect()
 }
 
 fn clauses(change: &Change) -> Vec<String> {

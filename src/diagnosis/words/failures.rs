@@ -1,13 +1,13 @@
 //! Requests that gave their clients nothing.
 
-use super::advice::{Remedy, advice};
-use super::{Words, culprit, place, span};
+use super::{Words, culprit, place, roughly, span};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::entry::Entry;
 use crate::diagnosis::samples::{commonest, median, ranked};
 use crate::record::Outcome;
 use crate::stats::units::count;
 use crate::stats::{NoteHelp, OutcomeHelp};
+use crate::stats::{Remedy, advice};
 use crate::text::clip;
 
 const MAX_LISTED: usize = 3;
@@ -82,11 +82,28 @@ pub fn broken(case: &Case) -> Words {
     );
     let Some((note, share)) = notes else { return Words::new("got a broken reply", [], "") };
     let often = if share < 1.0 { "most often " } else { "" };
-    let NoteHelp { meaning, action } = note.into();
+    let NoteHelp { meaning, action } = NoteHelp::new(note, case.server());
     Words::new(
         format!("got a broken reply, {often}with the note {note}"),
         [Some(meaning.into()), place(case)],
         action,
+    )
+}
+
+pub fn context_truncated(case: &Case) -> Words {
+    let entries = || case.victims().map(|it| it.0);
+    let cut = median(entries().map(|it| it.cut_tokens.into())).unwrap_or(0.0);
+    let most = entries().map(|it| it.profile.input_tokens as u64).max().unwrap_or(0);
+    let evidence = format!(
+        "It counted at most {} tokens, which is too few for their text, so the model missed an \
+         estimated {} tokens of each.",
+        count(most),
+        roughly(cut)
+    );
+    Words::new(
+        "had their prompt cut by the server, without an error",
+        [Some(evidence), place(case)],
+        advice(Remedy::LargerContext, case.server()),
     )
 }
 

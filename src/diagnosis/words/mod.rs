@@ -1,7 +1,6 @@
 //! Findings as a few plain sentences: what happened, since when, whose doing it is, how sure that
 //! is, and what to change.
 
-mod advice;
 mod cache;
 mod capacity;
 mod changes;
@@ -44,6 +43,7 @@ pub fn finding(case: &Case, change: Option<&Change>, all_requests: f64) -> Strin
         Errors => failures::errors(case),
         RateLimited => failures::rate_limited(case),
         Broken => failures::broken(case),
+        ContextTruncated => failures::context_truncated(case),
         Hangs => failures::hangs(case),
         Timeouts => failures::timeouts(case),
         Retries => failures::retries(case),
@@ -52,6 +52,8 @@ pub fn finding(case: &Case, change: Option<&Change>, all_requests: f64) -> Strin
         PromptChanged => cache::prompt_changed(case),
         OtherReplica => cache::other_replica(case),
         NotReused => cache::not_reused(case),
+        NotRequested => cache::not_requested(case),
+        Buffering => pauses::buffering(case),
         Interference => pauses::interference(case),
         EnginePauses => pauses::engine_pauses(case),
         Preemption => pauses::preemption(case),
@@ -85,6 +87,12 @@ fn clock(millis: f64) -> String {
 
 fn span(millis: f64) -> String {
     time(millis * 1e3)
+}
+
+fn sentence(clause: &str) -> String {
+    let mut letters = clause.chars();
+    let first = letters.next().into_iter().flat_map(char::to_uppercase);
+    first.chain(letters).chain(['.']).collect()
 }
 
 /// An estimate, to two digits.

@@ -1,11 +1,11 @@
 //! Tokens that came slowly.
 
-use super::advice::{Remedy, advice};
 use super::{Words, culprit, place, roughly, span, times};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::causes::culprit::Group;
 use crate::diagnosis::causes::pace::{Pace, Slowdown};
 use crate::diagnosis::samples::median;
+use crate::stats::{Remedy, advice};
 
 /// The factor, and a token's time with and without it.
 fn slowdown(case: &Case) -> Option<[f64; 3]> {

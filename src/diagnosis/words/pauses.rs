@@ -1,9 +1,9 @@
 //! Streams that stopped.
 
-use super::advice::{Remedy, advice};
 use super::{Words, place, roughly, span};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::samples::{median, ranked};
+use crate::stats::{Remedy, advice};
 
 pub fn interference(case: &Case) -> Words {
     let causes = || case.each().filter(|(entry, loss, _)| loss.cause.id != entry.profile.id);
@@ -49,4 +49,14 @@ pub fn stalls(case: &Case) -> Words {
     let evidence =
         "The cause is unknown: no prefill explains it, and no other stream was seen to stop too.";
     Words::new(event, [Some(evidence.into()), place(case)], advice(Remedy::Stalls, case.server()))
+}
+
+pub fn buffering(case: &Case) -> Words {
+    let evidence = "Their tokens came in bursts that no model makes, so clients wait longer for the \
+        first one, and the model's own pace is hidden.";
+    Words::new(
+        "were held back by a buffer between streamtap and the model",
+        [Some(evidence.into()), place(case)],
+        advice(Remedy::NoBuffering, case.server()),
+    )
 }

@@ -5,7 +5,7 @@ use crate::diagnosis::case::Case;
 use crate::diagnosis::entry::Entry;
 use crate::diagnosis::ledger::Row;
 use crate::diagnosis::samples::{commonest, median};
-use crate::diagnosis::server::ServerKind;
+use crate::record::ServerKind;
 use crate::record::{Note, Part};
 use crate::stats::units::percent;
 

@@ -35,7 +35,7 @@ impl BodyIds {
                 // Cut as the record cuts the response's own id.
                 self.previous_response = Some(hash_bytes(clip(&value, max_bytes).as_bytes()));
             }
-            IdField::UserId | IdField::CacheNamespace => {}
+            IdField::UserId => {}
         }
     }
 

@@ -1,6 +1,6 @@
 //! Where each API's request holds the parts of its prompt, and the ids of its conversation.
 
-use crate::record::{Api, Feature};
+use crate::record::{Api, Feature, MissReason};
 
 /// The members of an object that matter, by key.
 pub type PromptLayout = &'static [(&'static str, Member)];
@@ -17,9 +17,19 @@ pub enum Member {
     RawPrompt,
     /// Its presence means that the server adds a history which the body does not hold.
     StoredHistory,
-    /// A list of images beside the prompt.
+    /// A list of images, which the model reads before the prompt.
     Images,
     Id(IdField),
+    /// Prompts that differ in it share no cache.
+    Namespace,
+    /// A change in it can void a cached prefix.
+    Setting(MissReason),
+    /// It turns the cache off by being there, or by being false.
+    OptOut(MissReason),
+    /// Anthropic's request for a cache marker at the prompt's end.
+    MarksEnd,
+    /// OpenAI's choice between such a marker and only the client's own.
+    MarkerMode,
     /// An object with a layout of its own.
     Within(PromptLayout),
 }
@@ -35,18 +45,39 @@ pub enum IdField {
     /// It names a person. Only a session id that Claude Code put inside it is taken.
     UserId,
     PreviousResponse,
-    CacheNamespace,
 }
 
 use IdField::*;
 use Member::*;
+use MissReason::*;
 
 /// What any API's body may hold, after the API's own members.
 pub const COMMON: PromptLayout = &[
     ("conversation", Id(Conversation)),
     ("client_metadata", Within(&[("session_id", Id(Session)), ("thread_id", Id(Thread))])),
     ("metadata", Within(&[("user_id", Id(UserId)), ("session_id", Id(Session))])),
-    ("cache_salt", Id(CacheNamespace)),
+    ("session_id", Id(Session)),
+    ("thread", Within(&[("previous_message_id", Id(PreviousResponse))])),
+    ("cache_salt", Namespace),
+    ("extra_key", Namespace),
+    ("lora_path", Namespace),
+    ("cache_control", MarksEnd),
+    ("prompt_cache_options", Within(&[("mode", MarkerMode)])),
+    ("prompt_logprobs", OptOut(PromptLogprobs)),
+    ("cache_prompt", OptOut(CachePrompt)),
+    ("reasoning", Setting(Reasoning)),
+    ("reasoning_effort", Setting(Reasoning)),
+    ("thinking", Setting(Reasoning)),
+    ("think", Setting(Reasoning)),
+    ("output_config", Within(&[("effort", Setting(Reasoning)), ("format", Setting(OutputFormat))])),
+    ("response_format", Setting(OutputFormat)),
+    ("output_format", Setting(OutputFormat)),
+    ("chat_template_kwargs", Setting(TemplateArguments)),
+    ("tool_choice", Setting(ToolChoice)),
+    ("verbosity", Setting(Verbosity)),
+    ("prompt_cache_key", Setting(CacheKey)),
+    ("service_tier", Setting(ServiceTier)),
+    ("speed", Setting(ServiceTier)),
 ];
 
 const CHAT: PromptLayout =
@@ -58,6 +89,7 @@ const RESPONSES: PromptLayout = &[
     ("tools", Tools),
     ("previous_response_id", Id(PreviousResponse)),
     ("conversation", Id(StoredConversation)),
+    ("text", Within(&[("format", Setting(OutputFormat)), ("verbosity", Setting(Verbosity))])),
     // A stored template.
     ("prompt", StoredHistory),
 ];
@@ -69,6 +101,14 @@ const GEMINI: PromptLayout = &[
     ("tools", Tools),
     ("cachedContent", StoredHistory),
     ("cached_content", StoredHistory),
+    (
+        "generationConfig",
+        Within(&[
+            ("thinkingConfig", Setting(Reasoning)),
+            ("responseSchema", Setting(OutputFormat)),
+            ("responseJsonSchema", Setting(OutputFormat)),
+        ]),
+    ),
     // Cloud Code wraps the request.
     (
         "request",
@@ -142,6 +182,7 @@ pub enum MessageMember {
     Role,
     Type,
     Reasoning,
+    CacheMarker,
     /// It does not reach the model.
     Ignored,
     Other,
@@ -155,7 +196,7 @@ pub fn message_member(key: &[u8]) -> MessageMember {
         b"reasoning" | b"reasoning_content" | b"reasoning_details" | b"thinking" | b"thought"
         | b"reasoningContent" | b"thoughtSignature" => MessageMember::Reasoning,
         b"id" | b"status" | b"annotations" | b"logprobs" => MessageMember::Ignored,
-        _ if is_cache_marker(key) => MessageMember::Ignored,
+        _ if is_cache_marker(key) => MessageMember::CacheMarker,
         _ => MessageMember::Other,
     }
 }

@@ -5,13 +5,16 @@ use smallvec::SmallVec;
 use super::ids::BodyIds;
 use super::layout::{self, IdField, Member, MessageMember, PromptLayout};
 use crate::digest::{DigestBuilder, PromptSection, Role, chain, hash_bytes};
-use crate::record::{Feature, Features};
+use crate::record::{Feature, Features, MissReason};
 use crate::tap::{JsonKind, JsonVisitor, decode_canonical};
 
 /// The most that is read of an id or a role. Claude Code's `metadata.user_id` has about 200 bytes.
 const MAX_CAPTURE: usize = 4096;
 /// Separates keys and values in a tool's text. No UTF-8 text holds it.
 const SEPARATOR: u8 = 0xFF;
+/// Claude Code's first system block begins so. It differs between conversations, and most servers
+/// take it out of the prompt.
+const BILLING_HEADER: &[u8] = b"x-anthropic-billing-header";
 
 /// What a value that was entered is.
 #[derive(Clone, Copy)]
@@ -28,6 +31,8 @@ enum Place {
     Text {
         needs_break: bool,
     },
+    /// The text of an item's first part, until it is known not to be the billing header.
+    Opening,
     /// Token ids, or a list with one prompt in it.
     RawList {
         has_prompt: bool,
@@ -44,7 +49,15 @@ enum Place {
         media: Option<Feature>,
         is_mime_type: bool,
     },
-    Images,
+    /// Any value in a setting or, if none is named, in the cache's namespace.
+    Hashed {
+        setting: Option<MissReason>,
+        path: u64,
+        elements: u32,
+        is_images: bool,
+    },
+    OptOut(MissReason),
+    MarkerMode,
     Role,
     Type,
     Id(IdField),
@@ -102,7 +115,17 @@ impl PromptVisitor {
                 self.ids.has_stored_history = true;
                 return None;
             }
-            (Member::Images, JsonKind::Array) => return inner(Place::Images),
+            (Member::Images | Member::Namespace | Member::Setting(_), _) => {
+                let setting = if let Member::Setting(it) = member { Some(it) } else { None };
+                let (path, is_images) = (hash_bytes(key), matches!(member, Member::Images));
+                return inner(Place::Hashed { setting, path, elements: 0, is_images });
+            }
+            (Member::OptOut(reason), JsonKind::Scalar) => return inner(Place::OptOut(reason)),
+            (Member::MarkerMode, JsonKind::String) => return inner(Place::MarkerMode),
+            (Member::MarksEnd, _) => {
+                self.builder.settings().marks_end = Some(true);
+                return None;
+            }
             _ if self.builder.is_abandoned() => return None,
             (Member::Tools, JsonKind::Array) => {
                 (PromptSection::Tools, Place::List(PromptSection::Tools, 0))
@@ -142,9 +165,16 @@ impl PromptVisitor {
         }
     }
 
-    fn message_member(&self, part: u64, key: &[u8], kind: JsonKind) -> Option<Place> {
+    fn message_member(&mut self, part: u64, key: &[u8], kind: JsonKind) -> Option<Place> {
         match (layout::message_member(key), kind) {
             (MessageMember::Ignored, _) | (_, JsonKind::Null) => None,
+            (MessageMember::CacheMarker, _) => {
+                self.builder.item.has_open_marker = true;
+                None
+            }
+            (MessageMember::Content, JsonKind::String) if part == 1 && !self.builder.has_text() => {
+                Some(Place::Opening)
+            }
             (MessageMember::Content, _) => self.content(kind),
             (MessageMember::Role, JsonKind::String) => Some(Place::Role),
             (MessageMember::Type, JsonKind::String) => Some(Place::Type),
@@ -174,9 +204,11 @@ impl PromptVisitor {
             &mut Place::IdObject(field) if key == b"id" && kind == JsonKind::String => {
                 Place::Id(field)
             }
-            Place::Images => {
-                self.media.insert(Feature::Images);
-                return None;
+            Place::Hashed { .. } if kind == JsonKind::Null => return None,
+            Place::Hashed { setting, path, elements, is_images } => {
+                self.media.extend(is_images.then_some(Feature::Images));
+                let path = path_within(*path, elements, key);
+                Place::Hashed { setting: *setting, path, elements: 0, is_images: false }
             }
             _ if self.builder.is_abandoned() => return None,
             Place::List(section, next) => {
@@ -199,14 +231,15 @@ impl PromptVisitor {
                 }
                 self.content(kind)?
             }
-            Place::Schema if parent.item.is_some() && layout::is_cache_marker(key) => return None,
+            Place::Schema if parent.item.is_some() && layout::is_cache_marker(key) => {
+                self.builder.item.has_open_marker |= kind != JsonKind::Null;
+                return None;
+            }
             Place::Schema => self.schema(key, kind),
             Place::Attribute { .. } if kind == JsonKind::Null => return None,
             Place::Attribute { path, elements, is_media, is_reasoning, media, .. } => {
-                *elements = elements.saturating_add(1);
-                let step = if key.is_empty() { u64::from(*elements) } else { hash_bytes(key) };
                 Place::Attribute {
-                    path: chain(*path, step),
+                    path: path_within(*path, elements, key),
                     elements: 0,
                     is_media: *is_media || layout::is_media(key),
                     is_reasoning: *is_reasoning,
@@ -239,6 +272,12 @@ impl PromptVisitor {
     }
 }
 
+/// Counts one more of a container's `elements`, and returns the path to it.
+fn path_within(container: u64, elements: &mut u32, key: &[u8]) -> u64 {
+    *elements = elements.saturating_add(1);
+    chain(container, if key.is_empty() { u64::from(*elements) } else { hash_bytes(key) })
+}
+
 fn inner(place: Place) -> Option<PromptLevel> {
     Some(PromptLevel { place, item: None })
 }
@@ -259,6 +298,21 @@ impl JsonVisitor for PromptVisitor {
                 }
                 self.builder.push_text(bytes);
             }
+            Place::Opening => {
+                let wanted = BILLING_HEADER.len() - self.capture.len();
+                let (start, rest) = bytes.split_at(wanted.min(bytes.len()));
+                self.capture.extend_from_slice(start);
+                if *self.capture == *BILLING_HEADER {
+                    let setting = Some(MissReason::BillingHeader);
+                    level.place = Place::Hashed { setting, path: 0, elements: 0, is_images: false };
+                    self.builder.push_attribute(rest);
+                } else if !BILLING_HEADER.starts_with(&self.capture) {
+                    level.place = Place::Text { needs_break: false };
+                    self.builder.push_text(&std::mem::take(&mut self.capture));
+                    self.builder.push_text(rest);
+                }
+            }
+            Place::Hashed { .. } => self.builder.push_attribute(bytes),
             Place::Schema => self.builder.push_text(bytes),
             Place::Attribute { media, is_mime_type, .. } => {
                 self.media.extend(*media);
@@ -287,19 +341,32 @@ impl JsonVisitor for PromptVisitor {
                 let has_content = self.builder.end_attribute(path, is_media);
                 self.builder.item.has_reasoning |= has_content && is_reasoning;
             }
+            Place::Opening => self.builder.push_text(&self.capture),
+            Place::Message(_) => self.builder.item.end_part(),
+            Place::Hashed { setting, path, .. } => match (self.builder.end_value(path), setting) {
+                ((_, 0), _) => {}
+                ((hash, _), Some(setting)) => self.builder.settings().add(setting, hash),
+                ((hash, _), None) => self.builder.add_to_namespace(hash),
+            },
+            Place::OptOut(reason) if *self.capture != *b"true" => {
+                self.builder.settings().opt_out = Some(reason);
+            }
+            Place::MarkerMode => {
+                self.builder.settings().marks_end = Some(*self.capture != *b"explicit");
+            }
             Place::Role => self.read_role(),
             Place::Type => self.read_type(),
             Place::Id(_) if self.capture.is_empty() => {}
-            Place::Id(IdField::CacheNamespace) => self.builder.set_namespace(&self.capture),
             Place::Id(field) => self.ids.set(field, &decode_canonical(&self.capture), self.max_id),
             _ => {}
         }
         self.capture.clear();
-        if let Some((section, index)) = item {
-            // A tool that was only a cache marker is no tool.
-            if section != PromptSection::Tools || self.builder.has_text() {
-                self.builder.end_item(section, index);
+        match item {
+            Some((PromptSection::Tools, _)) if !self.builder.has_text() => {
+                self.builder.end_empty_tool()
             }
+            Some((section, index)) => self.builder.end_item(section, index),
+            None => {}
         }
     }
 }

@@ -100,6 +100,11 @@ impl Body {
         }
     }
 
+    #[inline]
+    pub fn is_within_line(&self) -> bool {
+        matches!(&self.content.kind, BodyKind::Stream(framer) if framer.is_within_line())
+    }
+
     pub fn is_short(&self) -> bool {
         matches!(self.content.kind, BodyKind::Short(..))
     }

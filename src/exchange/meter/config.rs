@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use http::Method;
 
+use super::credential::CredentialHasher;
 use super::session::SessionHeaders;
 use crate::config::Settings;
 use crate::dialect::{Dialect, FieldRoles};
@@ -18,6 +19,7 @@ pub struct MeterConfig {
     pub(super) label_length: usize,
     pub(super) hashes_prompts: bool,
     pub(super) session_headers: SessionHeaders,
+    pub(super) credentials: CredentialHasher,
     budget: Arc<MemoryBudget>,
     paths: Vec<(String, Api)>,
     has_default_tokenizer: bool,
@@ -39,6 +41,7 @@ impl MeterConfig {
             label_length: limits.label_length,
             hashes_prompts: measure.prefix,
             session_headers: SessionHeaders::new(settings),
+            credentials: CredentialHasher::default(),
             budget: MemoryBudget::new(limits.tap_memory_per_stream, limits.tap_memory_total),
             paths: paths.collect(),
             has_default_tokenizer: measure.tokenizer.is_some(),

@@ -12,6 +12,7 @@ pub struct ConversationScan {
     /// Its buffers are freed once the body has passed.
     reader: Option<Box<PromptReader>>,
     from_headers: Option<SessionClaim>,
+    credential: u32,
     media: Features,
     /// Covers the digest, which the analysis holds for as long as the request is open.
     memory: MemoryReservation,
@@ -26,6 +27,7 @@ impl ConversationScan {
                 config.label_length,
             ))),
             from_headers: config.session_headers.claim(headers),
+            credential: config.credentials.hash(headers),
             media: Features::default(),
             memory: config.reserve_memory(),
         }
@@ -46,6 +48,7 @@ impl ConversationScan {
     /// A body that has not ended by now yields no digest.
     pub fn take(&mut self) -> ConversationFacts {
         let mut facts = self.reader.take().map(|mut reader| reader.finish()).unwrap_or_default();
+        facts.credential = self.credential;
         self.media.extend(facts.media.iter());
         if let Some(mut claim) = self.from_headers.take() {
             // Over a WebSocket, the headers serve many requests and the body names the thread.

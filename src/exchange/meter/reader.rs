@@ -1,5 +1,7 @@
 //! Reads a response's events with its dialect, and passes them on to be measured.
 
+use std::sync::Arc;
+
 use http::{HeaderMap, StatusCode};
 
 use super::MeterConfig;
@@ -27,8 +29,9 @@ pub struct Reader {
     /// The status says that the work is yet to be done.
     accepted: bool,
     filter: EventFilter,
-    pub id: Option<String>,
-    pub model: Option<String>,
+    pub id: Option<Box<str>>,
+    pub model: Option<Box<str>>,
+    pub provider: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,6 +58,7 @@ impl Reader {
             filter: EventFilter::default(),
             id: None,
             model: None,
+            provider: None,
         }
     }
 
@@ -274,10 +278,14 @@ impl Reader {
             return false;
         }
         if self.id.is_none() {
-            self.id = event.id.map(|id| id.clipped(config.label_length));
+            self.id = event.id.map(|id| id.clipped(config.label_length).into());
         }
         if self.model.is_none() {
-            self.model = event.model.map(|model| model_name(&model.decode(), config.label_length));
+            self.model =
+                event.model.map(|model| model_name(&model.decode(), config.label_length).into());
+        }
+        if self.provider.is_none() && self.state != ReaderState::Output {
+            self.provider = event.provider.map(|name| name.clipped(config.label_length).into());
         }
         let caching = match payload {
             Payload::Event => self.filter.apply(self.dialect.api, &mut event),

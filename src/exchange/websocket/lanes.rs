@@ -13,6 +13,7 @@ use crate::record::{Api, Note};
 
 /// Far more than a client has in flight. Past it, the connection is no longer measured.
 const MAX_OPEN_RESPONSES: usize = 256;
+const MAX_DOUBTFUL_ERROR_BYTES: usize = 4096;
 
 pub struct Lanes {
     pub factory: Arc<ObserverFactory>,
@@ -23,6 +24,8 @@ pub struct Lanes {
     open: Vec<OpenResponse>,
     /// The lane whose response has just been ended by an error.
     failed_lane: Option<LaneId>,
+    /// The client has sent more than requests since the last response ended.
+    has_other_messages: bool,
     /// Why the client's or the server's messages can no longer be read.
     pub requests_lost: Option<Note>,
     responses_lost: Option<Note>,
@@ -35,6 +38,29 @@ struct OpenResponse {
     observer: Box<InferenceObserver>,
     has_events: bool,
     was_created: bool,
+    /// An error that may concern another message. What comes next on the lane shows whether it does.
+    doubtful_error: Option<(Instant, Box<[u8]>)>,
+}
+
+impl OpenResponse {
+    fn read(&mut self, at: Instant, head: &response::Parts, event: Option<&[u8]>) {
+        if !std::mem::replace(&mut self.has_events, true) {
+            self.observer.response_head(at, head);
+        }
+        match event {
+            Some(event) => self.observer.response_data(at, event),
+            None => self.observer.measure(Meter::miss_event),
+        }
+    }
+
+    /// Nothing more came for it, so a doubtful error was its own.
+    fn conclude(mut self, mut at: Instant, head: &response::Parts, mut ending: EndReason) {
+        if let Some((failed_at, error)) = self.doubtful_error.take() {
+            (at, ending) = (failed_at, EndReason::Clean);
+            self.read(at, head, Some(&error));
+        }
+        self.observer.conclude(at, ending);
+    }
 }
 
 fn lane_of(envelope: Envelope<'_>) -> LaneId {
@@ -48,8 +74,18 @@ impl Lanes {
         request: request::Parts,
         response: response::Parts,
     ) -> Self {
-        let (open, failed_lane, requests_lost, responses_lost) = Default::default();
-        Self { factory, request, response, open, failed_lane, requests_lost, responses_lost }
+        let (open, failed_lane, has_other_messages, requests_lost, responses_lost) =
+            Default::default();
+        Self {
+            factory,
+            request,
+            response,
+            open,
+            failed_lane,
+            has_other_messages,
+            requests_lost,
+            responses_lost,
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -71,13 +107,23 @@ impl Lanes {
     pub fn push(&mut self, at: Instant, envelope: Envelope<'_>, observer: Box<InferenceObserver>) {
         if self.open.len() == MAX_OPEN_RESPONSES {
             self.lose_responses(Note::OversizedEvent);
-            self.open.remove(0).observer.conclude(at, EndReason::Clean);
+            self.open.remove(0).conclude(at, &self.response, EndReason::Clean);
         }
         let lane = lane_of(envelope);
-        self.open.push(OpenResponse { lane, observer, has_events: false, was_created: false });
+        self.open.push(OpenResponse {
+            lane,
+            observer,
+            has_events: false,
+            was_created: false,
+            doubtful_error: None,
+        });
         if let Some(note) = self.responses_lost {
             self.lose_responses(note);
         }
+    }
+
+    pub fn other_client_message(&mut self) {
+        self.has_other_messages = true;
     }
 
     pub fn can_read_responses(&self) -> bool {
@@ -106,19 +152,39 @@ impl Lanes {
             _ => self.position_of(&lane),
         };
         let Some(position) = position else { return };
-        let response = &mut self.open[position];
-        if !std::mem::replace(&mut response.has_events, true) {
-            response.observer.response_head(at, &self.response);
+        let second = self.second_request(position);
+        let is_doubtful = role == MessageRole::Error
+            && (envelope.is_about_other_message || self.has_other_messages || second.is_some());
+        if let Some(error) = event.filter(|it| is_doubtful && it.len() <= MAX_DOUBTFUL_ERROR_BYTES)
+        {
+            // The server refuses a second request while the first one runs, and says so.
+            let is_second_s = !self.has_other_messages && envelope.is_about_other_message;
+            let owner = second.filter(|_| is_second_s);
+            self.open[owner.unwrap_or(position)].doubtful_error = Some((at, error.into()));
+            if let Some(owner) = owner {
+                self.open.remove(owner).conclude(at, &self.response, EndReason::Clean);
+            }
+            return;
         }
-        match event {
-            Some(event) => response.observer.response_data(at, event),
-            None => response.observer.measure(Meter::miss_event),
+        // The response goes on, so the error was the second request's, or no request's.
+        let error = self.open[position].doubtful_error.take_if(|_| role != MessageRole::Failed);
+        if let Some(second) = second.filter(|_| error.is_some() && !self.has_other_messages) {
+            let refused = OpenResponse { doubtful_error: error, ..self.open.remove(second) };
+            refused.conclude(at, &self.response, EndReason::Clean);
         }
+        self.open[position].read(at, &self.response, event);
         if matches!(role, MessageRole::Last | MessageRole::Failed | MessageRole::Error) {
             let response = self.open.remove(position);
             self.failed_lane = Some(response.lane).filter(|_| role == MessageRole::Error);
+            self.has_other_messages = false;
             response.observer.conclude(at, EndReason::Clean);
         }
+    }
+
+    /// The next request on the lane of a response that has begun.
+    fn second_request(&self, position: usize) -> Option<usize> {
+        let first = Some(&self.open[position]).filter(|first| first.was_created)?;
+        (position + 1..self.open.len()).find(|&later| self.open[later].lane == first.lane)
     }
 
     fn position_of(&self, lane: &LaneId) -> Option<usize> {
@@ -133,7 +199,7 @@ impl Lanes {
     ) -> Option<usize> {
         // The end of the one before was not seen.
         if let Some(position) = self.position_of(lane).filter(|&it| self.open[it].was_created) {
-            self.open.remove(position).observer.conclude(at, EndReason::Clean);
+            self.open.remove(position).conclude(at, &self.response, EndReason::Clean);
         }
         // After steering, the server begins a response that no message asked for.
         if self.position_of(lane).is_none() {
@@ -152,6 +218,6 @@ impl Lanes {
         if self.responses_lost.is_some() && ending != EndReason::Aborted {
             ending = EndReason::Clean;
         }
-        self.open.drain(..).for_each(|response| response.observer.conclude(at, ending));
+        self.open.drain(..).for_each(|response| response.conclude(at, &self.response, ending));
     }
 }

@@ -144,6 +144,8 @@ impl Messages {
                     observer.request_end(Some(at));
                 }
                 self.lanes.push(at, envelope, observer);
+            } else {
+                self.lanes.other_client_message();
             }
         }
         reducer.release(memory);

@@ -17,8 +17,7 @@ use super::{buckets, lean};
 use crate::config::Settings;
 use crate::export::conventions::ErrorType;
 use crate::export::names::{MetricDefinition, MetricKind, attribute};
-use crate::record::{Finish, Note, Outcome, Part, Record, TokenSource};
-use crate::stats::MissCause;
+use crate::record::{ChangedIn, Finish, Note, Outcome, Part, PrefixVerdict, Record, TokenSource};
 
 /// One record adds to a series for each part of its breakdown.
 const MAX_RECENT_SERIES: usize = Part::ALL.len();
@@ -37,7 +36,7 @@ pub enum ExtraAttributes {
     Finish(Finish),
     Note(Note),
     Part(Part),
-    Miss(MissCause),
+    Miss(PrefixVerdict, Option<ChangedIn>),
     Prompt { size: &'static str, cache_share: Option<&'static str> },
     Source(TokenSource),
     TokenType(&'static str),
@@ -63,7 +62,7 @@ impl ExtraAttributes {
             Self::Finish(finish) => one(attribute::FINISH, finish.name()),
             Self::Part(part) => one(attribute::PART, part.name()),
             Self::Note(note) => one(attribute::NOTE, note.name()),
-            Self::Miss(MissCause { verdict, changed_in }) => {
+            Self::Miss(verdict, changed_in) => {
                 let place = changed_in.map(|place| one(attribute::PREFIX_CHANGED_IN, place.name()));
                 [one(attribute::PREFIX_VERDICT, verdict.name()), place.unwrap_or_default()].concat()
             }

@@ -8,8 +8,8 @@ use super::series_key::{SeriesKey, SeriesKeyResolver};
 use crate::config::Settings;
 use crate::export::conventions::ErrorType;
 use crate::export::names::{CACHE_SHARES, PROMPT_SIZES, metric};
-use crate::record::{Micros, Note, Outcome, Record, TokenSource};
-use crate::stats::{MissCause, abandoned_wait};
+use crate::record::{Micros, Outcome, Record, TokenSource};
+use crate::stats::{Figure, MissCause, abandoned_wait};
 
 /// The instruments of one meter.
 pub struct MetricRecorder {
@@ -118,11 +118,11 @@ impl MetricRecorder {
         );
         if let Some(prefix) = &record.prefix {
             add(&mut self.reusable_tokens, labelled, ExtraAttributes::None, prefix.reusable_tokens);
-            if let Some(cause) = MissCause::of(prefix) {
+            if let Some(MissCause { verdict, changed_in, .. }) = MissCause::of(record) {
                 add(
                     &mut self.missed_tokens,
                     labelled,
-                    ExtraAttributes::Miss(cause),
+                    ExtraAttributes::Miss(verdict, changed_in),
                     prefix.missed_tokens,
                 );
             }
@@ -179,13 +179,7 @@ impl MetricRecorder {
                 }
             }
         };
-        let completed = record.outcome == Outcome::Completed;
-        observe(
-            &mut self.ttft,
-            labelled,
-            prompt_classes(record),
-            record.ttft_ms.filter(|_| completed),
-        );
+        observe(&mut self.ttft, labelled, prompt_classes(record), record.ttft_ms);
         observe(
             &mut self.abandoned_wait,
             plain,
@@ -208,20 +202,24 @@ impl MetricRecorder {
             series.add_exemplar(gaps.max.seconds(), record);
         }
 
-        // A slow client holds back all that follows the first output.
-        let slow_client = record.notes.contains(Note::SlowClient);
-        let first_answer =
-            record.first_answer_ms.filter(|&at| !slow_client || Some(at) == record.ttft_ms);
-        observe(&mut self.first_answer, plain, ExtraAttributes::None, first_answer);
-        if slow_client {
-            return;
-        }
+        let time = |figure: Figure| figure.time_of(record);
+        observe(&mut self.first_answer, plain, ExtraAttributes::None, time(Figure::FirstAnswer));
         let error = ErrorType::of(record.outcome, record.status)
             .map_or(ExtraAttributes::None, ExtraAttributes::Error);
-        observe(&mut self.duration, plain, error, Some(record.duration_ms));
-        observe(&mut self.reasoning_duration, plain, ExtraAttributes::None, record.reasoning_ms);
+        observe(&mut self.duration, plain, error, time(Figure::Duration));
+        observe(
+            &mut self.reasoning_duration,
+            plain,
+            ExtraAttributes::None,
+            time(Figure::Reasoning),
+        );
         let source = record.token_source.map_or(ExtraAttributes::None, ExtraAttributes::Source);
-        observe(&mut self.tpot, plain, source, record.tpot_ms.filter(|_| completed));
+        observe(
+            &mut self.tpot,
+            plain,
+            source,
+            time(Figure::Tpot).filter(|_| record.outcome == Outcome::Completed),
+        );
     }
 }
 

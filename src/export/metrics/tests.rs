@@ -75,6 +75,8 @@ fn every_metric_is_scraped_under_its_documented_name() {
     metrics.connections.stats(0).count_checkout(Some(std::time::Duration::from_millis(2)));
     metrics.sink.record(&full.into(), &[10_000; 63]);
     metrics.sink.record(&failed("m").into(), &[]);
+    let left = Record { outcome: Outcome::Cancelled, status: None, error: None, ..failed("m") };
+    metrics.sink.record(&left.into(), &[]);
     let text = metrics.prometheus.render();
 
     let mut scraped: Vec<_> =
@@ -94,7 +96,7 @@ fn every_metric_is_scraped_under_its_documented_name() {
         ("streamtap_reasoning_duration_seconds_sum", "operation_name=\"chat\"", 0.4),
         ("streamtap_inter_token_latency_seconds_bucket", "le=\"0.01\"", 63.0),
         ("streamtap_inter_token_latency_seconds_bucket", "le=\"0.008\"", 0.0),
-        ("streamtap_abandoned_wait_seconds_sum", "outcome=\"http_error\"", 0.002),
+        ("streamtap_abandoned_wait_seconds_sum", "outcome=\"cancelled\"", 0.002),
         ("streamtap_server_queue_time_seconds_sum", "proxy=\"default\"", 0.03),
         ("streamtap_server_prefill_time_seconds_sum", "provider_name=\"openai\"", 0.06),
         ("streamtap_tokens_total", "type=\"output\"", 64.0),
@@ -117,14 +119,15 @@ fn every_metric_is_scraped_under_its_documented_name() {
 }
 
 #[test]
-fn ttft_and_tpot_are_of_completed_requests_and_usage_is_never_of_events() {
+fn a_cancelled_stream_has_a_ttft_and_no_tpot_and_usage_is_never_of_events() {
     let cancelled = Record {
         outcome: Outcome::Cancelled,
         token_source: Some(TokenSource::Events),
         ..completed("m")
     };
     let text = scrape(&settings(), [cancelled]);
-    for absent in ["time_to_first_token", "time_per_output_token", "abandoned_wait"] {
+    assert_eq!(sum(&text, "gen_ai_server_time_to_first_token_seconds_count", &[]), 1.0);
+    for absent in ["time_per_output_token", "abandoned_wait"] {
         assert!(!text.contains(absent), "{absent}");
     }
     assert!(values(&text, "gen_ai_client_token_usage_count", &["\"output\""]).is_empty());

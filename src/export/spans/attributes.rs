@@ -159,6 +159,7 @@ impl AttributeWriter<'_> {
         self.count(REQUEST_BYTES, Some(record.request_bytes));
         self.count(OUTPUT_EVENTS, record.output_events);
         self.count(REASONING_EVENTS, record.reasoning_events);
+        self.count(CUT_INPUT_TOKENS, record.cut_input_tokens);
         self.count(IN_FLIGHT, Some(record.in_flight.into()));
         self.texts(FEATURES, record.features.unwrap_or_default().iter().map(Feature::name));
         self.texts(NOTES, record.notes.iter().map(|note| note.name()));

@@ -19,6 +19,7 @@ impl AttributeWriter<'_> {
 
     pub(super) fn prefix(&mut self, prefix: &Prefix) {
         self.text(PREFIX_VERDICT, Some(prefix.verdict.name()));
+        self.text(PREFIX_REASON, prefix.reason.map(|reason| reason.name()));
         self.count(PREFIX_REUSABLE, prefix.reusable_tokens);
         self.count(PREFIX_MISSED, prefix.missed_tokens);
         self.span_id(PREFIX_SHARED_WITH, prefix.shared_with);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::request::{JoinedRequest, key_of};
-use crate::analysis::{CacheGranularity, PrefixEvidence};
+use crate::analysis::{CacheGranularity, PrefixEvidence, USUAL_MIN_CACHED};
 use crate::record::{ChangeKind, ChangedIn, KeyedHash, Micros, Prefix, PrefixVerdict};
 
 /// A prefix on more engines than this is no longer followed.
@@ -30,7 +30,10 @@ impl PrefixJoin {
         let mut unstable_sessions = HashSet::new();
         for request in requests {
             let granularity = granularities.entry(key_of((request.engine, request.model)));
-            granularity.or_default().observe(request.cached_tokens.unwrap_or(0));
+            let reusable = request.prefix.as_ref().and_then(|prefix| prefix.reusable_tokens);
+            granularity
+                .or_default()
+                .observe(request.cached_tokens.unwrap_or(0), reusable.unwrap_or(0));
             if request.prefix.as_ref().is_some_and(|it| it.verdict == PrefixVerdict::PromptChanged)
             {
                 unstable_sessions.extend(request.session.as_ref().map(|it| it.id.clone()));
@@ -62,8 +65,8 @@ impl PrefixJoin {
         earlier: &[JoinedRequest],
     ) -> Option<Prefix> {
         let own = request.prefix.as_ref().filter(|_| request.processed.is_some())?;
-        // Its own process knows exactly where the prompt changed.
-        if own.verdict == PrefixVerdict::PromptChanged {
+        // Its own process knows exactly where the prompt changed, and what the client asked for.
+        if matches!(own.verdict, PrefixVerdict::PromptChanged | PrefixVerdict::NotRequested) {
             return None;
         }
         let previous = previous.filter(|previous| previous.process != request.process);
@@ -73,6 +76,9 @@ impl PrefixJoin {
         let here = here
             .filter(|&(other, tokens)| other.process != request.process && tokens > own_reusable);
         let elsewhere = elsewhere.or_else(|| self.presumably_extended(request, previous?));
+        // The same whole prompt goes through two proxies in order to compare their servers.
+        let elsewhere = elsewhere
+            .filter(|&(other, tokens)| other.proxy == request.proxy || tokens < request.size);
         if here.is_none() && elsewhere.is_none() && changed_in.is_none() {
             return None;
         }
@@ -84,18 +90,24 @@ impl PrefixJoin {
         let elsewhere =
             elsewhere.into_iter().chain(own_elsewhere).max_by_key(|&(_, tokens)| tokens);
         let is_exact = here.is_some_and(|(other, tokens)| other.input_tokens == Some(tokens));
+        let granularity = self.granularities[&key_of((request.engine, request.model))];
         let evidence = PrefixEvidence {
+            requested: None,
+            min_cached: match own.verdict {
+                PrefixVerdict::NotReused => 0,
+                _ => granularity.shortest_served().unwrap_or(USUAL_MIN_CACHED),
+            },
             input: request.size,
             cached: request.cached_tokens,
             reusable: own_reusable.max(tokens(here)),
             is_exact: is_exact || own.verdict == PrefixVerdict::NotReused,
             // The hashes do not tell where the tools end, so only a whole request can blame a server.
-            is_order_uncertain: !is_exact && own.verdict != PrefixVerdict::NotReused,
+            is_uncertain: !is_exact && own.verdict != PrefixVerdict::NotReused,
             elsewhere: elsewhere.map_or(0, |(_, tokens)| tokens.min(request.size)),
             unchanged: changed_in
                 .and(previous)
                 .map_or(0, |previous| previous.size.min(request.size)),
-            granularity: self.granularities[&key_of((request.engine, request.model))],
+            granularity,
         };
         let (verdict, missed) = evidence.judge();
         if here.is_none() && (verdict, verdict.is_miss()) == (own.verdict, false) {
@@ -104,6 +116,7 @@ impl PrefixJoin {
 
         let counted = |tokens: u64| request.input_tokens.map(|_| tokens);
         let mut prefix = Prefix {
+            reason: own.reason.filter(|_| verdict == own.verdict),
             reusable_tokens: here.map_or(own.reusable_tokens, |(_, tokens)| counted(tokens)),
             missed_tokens: counted(missed).filter(|_| verdict != PrefixVerdict::Unreported),
             shared_with: here.map(|(other, _)| other.span_id).or(own.shared_with),

@@ -2,12 +2,13 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::diagnosis::is_local;
+use crate::record::is_local;
 use crate::record::{Micros, Outcome, Prefix, PrefixHashes, Record, Session, SpanId};
 
 pub struct JoinedRequest {
     pub span_id: SpanId,
     pub process: u64,
+    pub proxy: u64,
     pub engine: u64,
     pub model: u64,
     /// These times are in microseconds since 1970, by each writer's own clock.
@@ -44,6 +45,7 @@ impl JoinedRequest {
         Some(Self {
             span_id: record.span_id,
             process: key_of((&record.instance, record.pid)),
+            proxy: key_of(&record.proxy),
             engine: key_of((host, upstream, &record.replica)),
             model: key_of(&record.request_model),
             start,

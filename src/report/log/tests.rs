@@ -65,7 +65,7 @@ fn every_value_that_the_latest_release_wrote_is_read() {
 fn a_request_with_no_head_is_taken_for_a_stream_only_if_its_line_does_not_say() {
     for (request_stream, api, status, outcome, abandoned) in [
         (Some(false), Api::OpenAiChat, None, Outcome::Cancelled, false),
-        (Some(true), Api::OpenAiChat, Some(502), Outcome::Unreachable, true),
+        (Some(true), Api::OpenAiChat, Some(502), Outcome::Unreachable, false),
         (None, Api::OpenAiChat, None, Outcome::Cancelled, true),
         (None, Api::OpenAiChat, Some(504), Outcome::Timeout, true),
         (None, Api::OpenAiChat, Some(502), Outcome::Unreachable, false),

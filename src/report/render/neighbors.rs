@@ -2,20 +2,12 @@
 
 use serde_json::{Value, json};
 
+use super::cache::estimated_tokens;
 use super::units::{self, count, counted, or_dash, percent};
 use super::{Block, Cell, Section, Table, Tone};
 use crate::record::Micros;
 use crate::report::neighbors::{NoisyNeighbors, PausedTime};
 use crate::stats::{label_list, uncached_tokens};
-
-const PREFILL_ADVICE: &str = "Smaller prefill chunks shorten each pause: lower \
-    --max-num-batched-tokens in vLLM, --chunked-prefill-size in SGLang (with --enable-mixed-chunk) or \
-    --batch-size in llama-server. They can raise the total, so compare paused before and after. To \
-    lower the total, keep long prompts cacheable or send them to replicas of their own.";
-const ENGINE_ADVICE: &str = "Pauses of the whole engine come from prompts that are not streamed or \
-    that bypass the proxy, from recomputing preempted requests, or from the server's host or network.";
-const SINGLE_ADVICE: &str = "A stream that pauses alone was usually preempted, or had no other \
-    stream to compare with. Check the server's preemption count and the size of its KV cache.";
 
 fn time(time: Micros) -> Cell {
     Cell::number(Some(units::time(time.micros() as f64)))
@@ -40,22 +32,19 @@ fn paused_time(neighbors: &NoisyNeighbors) -> Section {
         units::time(total.micros() as f64),
     );
     let parts = [
-        ("Other requests' prefills", prefills, PREFILL_ADVICE),
-        ("Pauses of the whole engine", whole_engine, ENGINE_ADVICE),
-        ("Pauses of single streams", single_streams, SINGLE_ADVICE),
-        ("Could not be judged", unknown, ""),
+        ("Other requests' prefills", prefills),
+        ("Pauses of the whole engine", whole_engine),
+        ("Pauses of single streams", single_streams),
+        ("Could not be judged", unknown),
     ];
     let share = |part: Micros| (total > Micros::ZERO).then(|| part.seconds() / total.seconds());
-    let rows = parts.map(|(name, part, _)| {
+    let rows = parts.map(|(name, part)| {
         vec![Cell::text(name), time(part), Cell::number(share(part).map(percent))]
     });
-    let mut blocks = vec![
+    let blocks = vec![
         Block::Paragraph(Tone::Plain, extent),
         Table::block(&["", "time lost", "share"], rows),
     ];
-    let advice =
-        parts.iter().filter(|(_, part, advice)| !advice.is_empty() && share(*part) >= Some(0.2));
-    blocks.extend(advice.map(|&(.., advice)| Block::Paragraph(Tone::Faint, advice.into())));
     Section { title: "Pauses and interference".into(), blocks }
 }
 
@@ -68,7 +57,10 @@ fn worst_causes(neighbors: &NoisyNeighbors) -> Option<Section> {
             Cell::text(record.start.strftime("%Y-%m-%d %H:%M:%S").to_string()),
             time(interference.caused_ms),
             Cell::number(Some(count(interference.victims.into()))),
-            Cell::number(uncached_tokens(record).map(count)),
+            match record.cached_input_tokens {
+                Some(_) => Cell::number(uncached_tokens(record).map(count)),
+                None => estimated_tokens(uncached_tokens(record)),
+            },
             Cell::text(or_dash(record.model().map(String::from))),
             Cell::text(label_list(record)),
         ]
@@ -110,6 +102,7 @@ pub(super) fn json(neighbors: &NoisyNeighbors) -> Value {
             "caused_ms": interference.caused_ms,
             "victims": interference.victims,
             "uncached_tokens": uncached_tokens(record),
+            "uncached_tokens_estimated": record.cached_input_tokens.is_none(),
             "labels": record.labels,
         })
     });

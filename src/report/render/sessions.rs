@@ -111,9 +111,8 @@ fn turns(id: &str, records: &[Record], all: u64) -> Section {
     let mut blocks = vec![Table::block(&header, rows)];
     let mut explained = HashSet::new();
     blocks.extend(records.iter().filter_map(|record| {
-        let prefix = record.prefix.as_ref()?;
-        MissCause::of(prefix).filter(|&cause| explained.insert(cause))?;
-        let text = format!("In turn {}, {}.", number(record), explain_prefix(prefix));
+        MissCause::of(record).filter(|&cause| explained.insert(cause))?;
+        let text = format!("In turn {}, {}.", number(record), explain_prefix(record)?);
         Some(Block::Paragraph(Tone::Warning, text))
     }));
     if let Some(unlisted @ 1..) = all.checked_sub(records.len() as u64) {

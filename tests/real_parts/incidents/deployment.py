@@ -34,6 +34,7 @@ class Setup:
     speeds: tuple[float, ...] = (1.0,)
     # Directives for an nginx that stands before the server.
     gateway: str = ""
+    buffering: bool = False
 
 
 @dataclass
@@ -126,7 +127,8 @@ def deploy(setup: Setup, folder: Path) -> Iterator[Deployment]:
             upstream engines {{ {servers} }}
             limit_req_zone $server_port zone=all:1m rate=5r/s; limit_req_status 429;
             server {{ listen 127.0.0.1:{port}; location / {{
-                proxy_pass http://engines; proxy_http_version 1.1; proxy_buffering off;
+                proxy_pass http://engines; proxy_http_version 1.1;
+                proxy_buffering {"on" if setup.buffering else "off"};
                 add_header {REPLICA_HEADER} $upstream_addr; {setup.gateway} }} }}"""
         stack.enter_context(Nginx(folder / "nginx", config))
         yield Deployment(f"http://127.0.0.1:{port}", engines[0].engine)

@@ -220,6 +220,20 @@ def no_keep_alive(plan: Plan) -> None:
     plan.causes, plan.words = ("cold_start",), "OLLAMA_KEEP_ALIVE"
 
 
+@on(OLLAMA)
+def context_overflow(plan: Plan) -> None:
+    size = plan.rng.randint(110, 170)
+    plan.usual = replace(plan.usual, native={"options": {"num_ctx": 512, "num_predict": 8}})
+    plan.change(message=(size, size + 40), turns=8, think=(0.1, 0.3))
+    plan.causes, plan.words = ("context_truncated",), "num_ctx"
+
+
+@on(VLLM, DYNAMO)
+def buffering_gateway(plan: Plan) -> None:
+    plan.configure(gateway="gzip on; gzip_types text/event-stream;", buffering=True)
+    plan.causes = ("buffering",)
+
+
 @on(VLLM, DYNAMO)
 def unknown_model(plan: Plan) -> None:
     plan.arrive(1, client="legacy/0.9", models=("retired",))

@@ -210,3 +210,15 @@ proptest! {
         prop_assert_eq!(cut.end(), Run::new(CONVERSE, EVENT_STREAM).bytes(5, &body).end());
     }
 }
+
+#[test]
+fn a_stream_that_a_guardrail_ends_is_filtered_and_not_truncated() {
+    let text = json!({"type": "content_block_delta", "delta": {"text": "a"}});
+    let mut blocked = text.clone();
+    blocked["amazon-bedrock-guardrailAction"] = "INTERVENED".into();
+    let end = json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}});
+    for events in [vec![text.clone(), blocked.clone()], vec![text, blocked, end]] {
+        let record = stream(INVOKE, events.into_iter().map(chunk_of));
+        check(&record, json!({"outcome": "completed", "finish": "content_filter", "notes": []}));
+    }
+}

@@ -278,3 +278,13 @@ fn a_whole_reply_is_checked_without_being_held() {
     let run = Run::request(&settings, CHAT, "{}").head(200, &[("content-type", JSON)]);
     check(&run.bytes(1, whole.to_string()).end(), json!({"notes": ["repetition"]}));
 }
+
+#[test]
+fn a_filtered_reply_or_one_of_token_ids_is_not_empty() {
+    let usage = json!({"prompt_tokens": 5, "completion_tokens": 3});
+    let filtered = Run::chat().finish_reason("content_filter");
+    let ids = json!({"choices": [{"delta": {"content": ""}, "token_ids": [1, 2, 3]}]});
+    for run in [filtered, Run::chat().event(9, ids).finish_reason("length")] {
+        check(&run.usage(usage.clone()).end(), json!({"outcome": "completed", "notes": []}));
+    }
+}

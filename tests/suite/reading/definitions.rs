@@ -100,7 +100,7 @@ fn a_stream_in_one_read_has_no_gaps_and_no_tpot() {
         Run::chat().texts([9; 500]).finish_reason("stop").finish(9, EndReason::Clean);
     check(
         &record,
-        json!({"ttft_ms": 9, "tpot_ms": null, "itl_ms": null, "notes": ["single_read"]}),
+        json!({"ttft_ms": 9, "tpot_ms": null, "itl_ms": null, "notes": ["single_read", "buffered"]}),
     );
     assert_eq!(output.gaps, [0; 0]);
     let partly = Run::chat().texts([10, 10, 30]).finish_reason("stop").end();

@@ -329,3 +329,31 @@ fn a_generated_image_is_output() {
     let run = Run::chat().delta(900, json!({"content": "", "images": [image]}));
     check(&run.end(), json!({"ttft_ms": 900, "first_answer_ms": 900, "output_events": 1}));
 }
+
+#[test]
+fn a_reply_says_what_its_prompt_alone_counted_and_why_it_missed_the_cache() {
+    use streamtap::unstable::record::{ChangedIn, MissReason, PromptCounts};
+    let usage = |input, cached| json!({"input_tokens": input, "cache_read_input_tokens": cached, "output_tokens": 9});
+    let diagnostics = json!({"cache_miss_reason": {"type": "tools_changed"}});
+    let searched = stream(
+        "/v1/messages",
+        &[
+            json!({"type": "message_start", "message": {"usage": usage(10, 2000), "diagnostics": diagnostics}}),
+            json!({"type": "content_block_delta", "delta": {"text": "a"}}),
+            json!({"type": "message_delta", "delta": {"stop_reason": "end_turn"}, "usage": usage(700, 4000)}),
+        ],
+    );
+    assert_eq!(searched.input_tokens, Some(4700));
+    let own = PromptCounts { input: Some(2010), cached: Some(2000) };
+    assert_eq!(searched.context.prompt_counts, Some(own));
+    assert_eq!(searched.context.reported_change, Some((ChangedIn::Tools, None)));
+
+    let diagnostics = json!({"type": "cache_miss", "reason": "reasoning_effort_changed"});
+    let body =
+        json!({"status": "completed", "output": [], "prompt_cache_diagnostics": diagnostics});
+    let change = Some((ChangedIn::Settings, Some(MissReason::Reasoning)));
+    let completed = json!({"type": "response.completed", "response": body});
+    for record in [reply("/v1/responses", &body), stream("/v1/responses", &[completed])] {
+        assert_eq!(record.context.reported_change, change);
+    }
+}

@@ -32,7 +32,7 @@ fn healthy_replies_have_the_counts_of_their_servers() {
     for (name, counts, finish, notes) in [
         ("llama-server/chat", json!([19, 0, 18, 12, 10]), "length", json!([])),
         ("llama-server/messages", json!([19, 18, 8, 7, 7]), "length", json!(["no_answer"])),
-        ("llama-server/responses", json!([19, 18, 8, 7, 7]), "stop", json!(["no_answer"])),
+        ("llama-server/responses", json!([19, 18, 8, 7, 7]), "length", json!(["no_answer"])),
         ("llama-server/tool-call", json!([166, 0, 31, 8, 0]), "tool_calls", json!(["held_back"])),
         ("ollama/chat", json!([119, null, 12, 8, 3]), "stop", json!(["cold_start"])),
         ("ollama/responses", json!([119, 0, 12, 8, 3]), "stop", json!([])),

@@ -8,6 +8,7 @@ mod definitions;
 mod dialects;
 mod figures;
 mod fixtures;
+mod held_back;
 mod limits;
 mod media;
 mod outcomes;

@@ -24,6 +24,7 @@ fn each_incident_gets_its_cause_first() {
         ("dynamo-timestamp-in-system-prompt", "prompt_changed", "waited for them", "11:20:18"),
         ("dynamo-short-timeout-retries", "retries", "batch/1.0 gives up after a time", "11:20:56"),
         ("llama-cpu-starved", "slower_engine", "", "11:18:12"),
+        ("ollama-history-overflows-ctx512", "context_truncated", "num_ctx", ""),
         ("ollama-model-thrash", "cold_start", "OLLAMA_MAX_LOADED_MODELS", ""),
         ("agent-slow-tool", "between_turns", "", ""),
     ] {

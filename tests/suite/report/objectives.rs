@@ -205,3 +205,16 @@ fn headroom_ends_at_the_first_miss_above_a_load_that_held() {
     let text = headroom["text"].as_str().unwrap();
     assert!(text.contains("also missed at 1 in") && text.contains("met again at 16"), "{text}");
 }
+
+#[test]
+fn neither_a_slow_client_nor_a_refusal_counts_as_the_servers_latency() {
+    let slow = |n| Record { tpot_ms: Some(Micros::from_millis(900)), ..request(n, 100) };
+    let slow = (0..5).map(|n| noted(Note::SlowClient, slow(n)));
+    let refused = Record { status: Some(429), outcome: Outcome::HttpError, ..abandoned(5) };
+    let report =
+        Logs::new(steady(20, 100).chain(slow).chain([refused])).json("log --slo tpot.p99<50ms");
+    assert_eq!(
+        (&report["passed"], &report["overall"]["abandoned_waits"]),
+        (&json!(true), &json!(0))
+    );
+}

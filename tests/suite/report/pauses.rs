@@ -66,7 +66,7 @@ fn paused_time_is_split_by_cause_and_joined_to_labels_in_either_order() {
     assert_eq!(logs.json("log --where label.team=chat")["interference"]["labels"], json!([pair]));
 
     let text = logs.run("log").stdout;
-    for wanted in ["Who delays whom", "0000000000000008", "--max-num-batched-tokens"] {
+    for wanted in ["Who delays whom", "0000000000000008", " 8,000"] {
         assert!(text.contains(wanted), "{text}");
     }
     assert_eq!(Logs::new([request(0, 50)]).json("log")["interference"], Value::Null);
@@ -148,4 +148,24 @@ fn a_perfetto_trace_has_nested_slices_arrows_and_a_counter() {
     let in_flight: Vec<_> =
         of_kind("C").map(|event| event["args"]["requests"].as_u64().unwrap()).collect();
     assert_eq!(in_flight, [1, 2, 3, 4, 5, 4, 3, 2, 1, 0]);
+}
+
+#[test]
+fn without_a_cached_count_a_cause_s_uncached_tokens_are_a_marked_estimate() {
+    use streamtap::unstable::record::{Prefix, PrefixVerdict};
+    let prefix = Prefix { reusable_tokens: Some(2621), ..Prefix::new(PrefixVerdict::Unreported) };
+    let caused =
+        Interference { caused_ms: Micros::from_millis(600), victims: 2, ..Default::default() };
+    let logs = Logs::new([Record {
+        input_tokens: Some(3113),
+        prefix: Some(prefix),
+        interference: Some(caused),
+        ..request(0, 100)
+    }]);
+    let cause = &logs.json("log")["interference"]["causes"][0];
+    assert_eq!(
+        json!([cause["uncached_tokens"], cause["uncached_tokens_estimated"]]),
+        json!([492, true])
+    );
+    assert!(logs.run("log").stdout.contains(" ~492 "));
 }

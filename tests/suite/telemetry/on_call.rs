@@ -96,8 +96,8 @@ fn a_report_counts_the_same_abandoned_waits_as_the_metrics() {
     let mut report = Command::new(env!("CARGO_BIN_EXE_streamtap"));
     let output = report.args(["report", "--json"]).arg(tap.path("requests.jsonl")).output();
     let report: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
-    assert_eq!(report["overall"]["abandoned_waits"], 2);
-    assert_eq!(tap.metric("streamtap_abandoned_wait_seconds_count", &[]), 2.0);
+    assert_eq!(report["overall"]["abandoned_waits"], 1);
+    assert_eq!(tap.metric("streamtap_abandoned_wait_seconds_count", &[]), 1.0);
 }
 
 #[test]

@@ -196,3 +196,29 @@ fn the_logs_of_sidecars_are_joined_by_session_or_by_key() {
     let other_key = KEY.replace("share", "do not share");
     assert_eq!(second_turn_joined([KEY, &other_key], &[], false), json!([null, "new"]));
 }
+
+#[test]
+fn a_data_parallel_rank_or_a_router_s_provider_is_a_replica() {
+    let routed = Simulator::start(|request| {
+        let provider = if request.body().len() % 2 == 0 { "Even" } else { "Odd" };
+        let chat = Chat::new("m");
+        let usage = chat.usage(request.body().len() as u64 / 4, 1);
+        let first = json!({"provider": provider, "choices": [{"delta": {"content": "a"}}]});
+        Script::sse().send(format!("data: {first}\n\n")).send(chat.finish("stop")).send(usage)
+    });
+    for (server, header) in
+        [(uncached_model(), "x-data-parallel-rank"), (routed.unwrap(), "x-other")]
+    {
+        let tap = launch(&server).start();
+        for number in [1, 2] {
+            let mut body = turn(number, false);
+            body["pad"] = "".into();
+            body["pad"] = "x".repeat((body.to_string().len() + number) % 2).into();
+            post(&tap, PATH, &[(header, &number.to_string())], &body).response();
+            tap.records(number);
+        }
+        let second = &tap.records(2)[1];
+        assert_eq!(second["prefix"]["verdict"], "other_replica", "{second}");
+        assert!(["rank 2", "Even"].contains(&second["replica"].as_str().unwrap()));
+    }
+}

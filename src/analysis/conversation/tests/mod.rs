@@ -1,5 +1,6 @@
 //! Requests go through the real prompt reader, to an engine whose counts the test gives.
 
+mod blame;
 mod prefixes;
 mod sessions;
 
@@ -46,6 +47,9 @@ struct Call {
     replica: &'static str,
     claim: Option<SessionClaim>,
     fails: bool,
+    upstream: usize,
+    credential: u32,
+    edit: Box<dyn FnOnce(&mut Record)>,
 }
 
 fn call(body: Value) -> Call {
@@ -58,12 +62,23 @@ fn call(body: Value) -> Call {
         replica: "a",
         claim: None,
         fails: false,
+        upstream: 0,
+        credential: 0,
+        edit: Box::new(|_| {}),
     }
 }
 
 impl Call {
     fn cached(self, tokens: u64) -> Self {
         Self { cached: Some(tokens), ..self }
+    }
+
+    fn edited(self, edit: impl FnOnce(&mut Record) + 'static) -> Self {
+        Self { edit: Box::new(edit), ..self }
+    }
+
+    fn written(self, tokens: u64) -> Self {
+        self.edited(move |record| record.cache_write_tokens = Some(tokens))
     }
 
     fn on(self, replica: &'static str) -> Self {
@@ -100,11 +115,14 @@ impl Traffic {
         record.outcome = if call.fails { Outcome::HttpError } else { Outcome::Completed };
         if !call.fails {
             (record.input_tokens, record.cached_input_tokens) = (call.input, call.cached);
-            record.response_id = Some(format!("resp_{}", record.span_id));
+            record.response_id = Some(format!("id_{}", record.span_id));
         }
+        (call.edit)(&mut record);
         let mut request = TrackedRequest::new(&record, self.now);
+        request.engine.upstream = call.upstream;
         request.conversation = read_whole_prompt(call.api, call.body.to_string().as_bytes());
         request.conversation.session = call.claim.or(request.conversation.session);
+        request.conversation.credential = call.credential;
         self.analyzer.started(&mut request);
         request.engine.replica = Some(call.replica.into());
         (request, record)

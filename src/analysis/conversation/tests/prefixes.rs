@@ -1,6 +1,6 @@
 use super::*;
 use crate::record::PrefixVerdict::*;
-use crate::record::{ChangeKind, ChangedIn, Note};
+use crate::record::{ChangeKind, ChangedIn, MissReason, Note};
 
 fn system() -> String {
     prose(0, 8000)
@@ -36,6 +36,7 @@ fn the_server_s_count_decides_between_reused_not_reused_and_unreported() {
         assert_eq!(first.prefix.unwrap().verdict, New);
         let second = traffic.send(Call { cached, ..call(chat(&system(), 1, 2)) });
         let expected = Prefix {
+            reason: (cached == Some(0)).then_some(MissReason::NeverHit),
             reusable_tokens: Some(earlier),
             missed_tokens: missed,
             shared_with: Some(first.span_id),

@@ -280,3 +280,43 @@ fn an_episode_of_five_thousand_streams_loses_no_record() {
     assert_eq!(caused(&harness, 9000), (1_500_000, 5000));
     assert!(ids.iter().all(|&id| suffered(&harness, id) == (300, Some(9000))));
 }
+
+#[test]
+fn a_tiny_prompt_is_not_blamed_for_freezes_however_usual_they_are() {
+    let mut harness = decoding(DECODING);
+    for id in 10..20 {
+        harness.start(id, SHORT);
+        harness.steps(1, 2500, &[1, 2, 3, id]);
+        harness.finish(id, Outcome::Completed);
+        harness.steps(10, 10, DECODING);
+    }
+    assert_nobody_is_blamed(harness);
+}
+
+#[test]
+fn streams_that_resume_together_once_the_others_end_were_no_pause_of_the_engine() {
+    for recomputing in [10, 100, 700] {
+        let mut harness = decoding(&[1, 2, 3, 4]);
+        harness.steps(400, 10, &[3, 4]);
+        [3, 4].into_iter().for_each(|id| harness.finish(id, Outcome::Completed));
+        harness.steps(1, recomputing, &[1, 2]);
+        harness.steps(50, 10, &[1, 2]);
+        harness.finish_all();
+        let shared = harness.records[&1].0.interference.and_then(|it| it.engine_ms);
+        assert_eq!(shared.unwrap_or_default(), Default::default(), "{recomputing}");
+    }
+}
+
+#[test]
+fn a_prompt_is_not_charged_with_the_cancelled_one_before_it() {
+    let mut harness = decoding(DECODING);
+    harness.start(8, LONG);
+    harness.start(9, LONG);
+    harness.steps(4, 200, DECODING);
+    harness.finish(8, Outcome::Cancelled);
+    harness.steps(3, 200, DECODING);
+    harness.steps(1, 200, &[1, 2, 3, 9]);
+    harness.steps(60, 10, &[1, 2, 3, 9]);
+    harness.finish_all();
+    assert_eq!(caused(&harness, 9), (3 * 4 * 190, 3));
+}

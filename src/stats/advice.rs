@@ -1,7 +1,7 @@
 //! What to change, by cause and by kind of server. All advice on speed stands here.
 
-use crate::diagnosis::server::ServerKind::{self, *};
-use crate::record::ChangedIn;
+use crate::record::ServerKind::{self, *};
+use crate::record::{ChangedIn, MissReason, PrefixVerdict};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Remedy {
@@ -13,9 +13,16 @@ pub enum Remedy {
     KeepLoaded,
     LoadSeveral,
     SteadyOptions,
+    SteadyContext,
     FixedPrompt(Option<ChangedIn>),
+    SteadySetting(MissReason),
+    AskForCache(MissReason),
     Affinity,
     Cache,
+    CacheOn,
+    NameReplicas,
+    LargerContext,
+    NoBuffering,
     Batch,
     Contexts,
     Machine,
@@ -23,6 +30,30 @@ pub enum Remedy {
     Stalls,
     Hangs,
     RateLimit,
+}
+
+impl Remedy {
+    pub fn for_miss(
+        verdict: PrefixVerdict,
+        part: Option<ChangedIn>,
+        reason: Option<MissReason>,
+    ) -> Self {
+        use MissReason::*;
+        match (verdict, reason) {
+            (PrefixVerdict::OtherReplica, _) => Self::Affinity,
+            (_, Some(NeverHit)) => Self::CacheOn,
+            (_, Some(SeveralCaches)) => Self::NameReplicas,
+            (PrefixVerdict::NotRequested, reason) => {
+                Self::AskForCache(reason.unwrap_or(CacheControl))
+            }
+            (PrefixVerdict::PromptChanged, Some(NumCtx)) if part == Some(ChangedIn::Settings) => {
+                Self::SteadyContext
+            }
+            (PrefixVerdict::PromptChanged, Some(NumCtx) | None) => Self::FixedPrompt(part),
+            (PrefixVerdict::PromptChanged, Some(reason)) => Self::SteadySetting(reason),
+            _ => Self::Cache,
+        }
+    }
 }
 
 pub fn advice(remedy: Remedy, server: ServerKind) -> &'static str {
@@ -92,16 +123,34 @@ pub fn advice(remedy: Remedy, server: ServerKind) -> &'static str {
                 "Look in the server's log for why it unloads the model."
             }
         },
+        Remedy::SteadyContext => {
+            "Send the same num_ctx in every request, or send none and set OLLAMA_CONTEXT_LENGTH."
+        }
         Remedy::FixedPrompt(part) => match part {
             Some(ChangedIn::System) => {
-                "Keep the system prompt fixed, and move what varies, such as a clock, to the last message."
+                "Keep the system prompt fixed, and move what varies to the end."
             }
             Some(ChangedIn::Tools) => "Send the same tools, in the same order, on every turn.",
             Some(ChangedIn::Message) => {
                 "Only append to the history, and keep earlier messages and their reasoning unchanged."
             }
             Some(ChangedIn::Model) => "Keep each conversation on one model.",
+            Some(ChangedIn::Settings) => "Keep the request's settings the same on every turn.",
             None => "Keep the start of the prompt fixed, and move what varies to the end.",
+        },
+        Remedy::SteadySetting(MissReason::BillingHeader) => {
+            "Set CLAUDE_CODE_ATTRIBUTION_HEADER=0 for Claude Code, or use a server that removes that block."
+        }
+        Remedy::SteadySetting(_) => "Keep that setting the same on every turn.",
+        Remedy::AskForCache(reason) => match reason {
+            MissReason::Breakpoint => {
+                "Put a prompt_cache_breakpoint at the end of the part that requests share."
+            }
+            MissReason::PromptLogprobs => "Ask for prompt_logprobs only where they are needed.",
+            MissReason::CachePrompt => "Leave cache_prompt out of the request.",
+            _ => {
+                "Put cache_control, or a cachePoint for Bedrock's Converse, on the system prompt and on the last message."
+            }
         },
         Remedy::Affinity => match server {
             Hosted => "Keep each conversation with one provider and one region.",
@@ -125,6 +174,43 @@ pub fn advice(remedy: Remedy, server: ServerKind) -> &'static str {
             }
             Unknown => {
                 "Check that prefix caching is on, that the cache is large enough, and that the chat template leaves earlier turns unchanged."
+            }
+        },
+        Remedy::CacheOn => match server {
+            Vllm => {
+                "Start vLLM with --enable-prefix-caching, and check in its log that a block is shorter than the prefix."
+            }
+            Sglang => {
+                "Check that --disable-radix-cache is not set, and that --enable-cache-report is."
+            }
+            LlamaServer => "Check that --no-cache-prompt is not set.",
+            Hosted => {
+                "Check that the provider caches prompts for this model, and from what length."
+            }
+            Ollama | Unknown => {
+                "Check that its prefix cache is on, and that it reports hits, which vLLM does with --enable-prompt-tokens-details and SGLang with --enable-cache-report."
+            }
+        },
+        Remedy::NameReplicas => match server {
+            Hosted => "Send a prompt_cache_key, or whatever else the provider routes by.",
+            Vllm | Sglang | LlamaServer | Ollama | Unknown => {
+                "If so, route each session to one of them, and set measure.replica_header to tell them apart. If not, the cache is too small for the conversations that take turns in it."
+            }
+        },
+        Remedy::LargerContext => match server {
+            Ollama => {
+                "Raise num_ctx in the request, or OLLAMA_CONTEXT_LENGTH, or shorten the prompts."
+            }
+            Vllm | Sglang | LlamaServer | Hosted | Unknown => {
+                "Raise the server's context length, which is num_ctx for Ollama, or shorten the prompts."
+            }
+        },
+        Remedy::NoBuffering => match server {
+            Hosted => {
+                "Turn off buffering in any proxy on the way, and ask the provider whether a content filter holds streams back."
+            }
+            Vllm | Sglang | LlamaServer | Ollama | Unknown => {
+                "Turn off buffering and compression for streams in the gateway before the server, as nginx does with proxy_buffering off and gzip off."
             }
         },
         Remedy::Batch => {

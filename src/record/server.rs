@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::record::{Api, Record};
+use super::{Api, Record};
 
 /// Hosted APIs by domain, under the conventions' names where they have one.
 const HOSTED_PROVIDERS: &[(&str, &str)] = &[
@@ -23,7 +23,7 @@ const HOSTED_PROVIDERS: &[(&str, &str)] = &[
     ("x.ai", "x_ai"),
 ];
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ServerKind {
     #[default]
     Unknown,
@@ -35,6 +35,15 @@ pub enum ServerKind {
 }
 
 impl ServerKind {
+    pub fn of(record: &Record) -> Self {
+        let is_hosted = record.upstream.as_deref().is_some_and(is_hosted);
+        if is_hosted { Self::Hosted } else { Self::of_reply(record) }
+    }
+
+    pub fn is_self_hosted(self) -> bool {
+        !matches!(self, Self::Unknown | Self::Hosted)
+    }
+
     /// What the reply shows. The address says more, if it is a hosted API's.
     pub fn of_reply(record: &Record) -> Self {
         match record.api {
@@ -52,13 +61,15 @@ impl ServerKind {
     /// Each server makes its ids in a way of its own.
     fn of_response_id(id: &str) -> Self {
         let is_hex = |text: &str| text.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'));
-        let Some(rest) = id.strip_prefix("chatcmpl-").or(id.strip_prefix("cmpl-")) else {
-            return if id.len() == 32 && is_hex(id) { Self::Sglang } else { Self::Unknown };
-        };
-        match rest.len() {
-            1..=3 if rest.bytes().all(|c| c.is_ascii_digit()) => Self::Ollama,
-            16 | 32 if is_hex(rest) => Self::Vllm,
-            32 if rest.bytes().all(|c| c.is_ascii_alphanumeric()) => Self::LlamaServer,
+        let (kind, rest) = id.split_once(['-', '_']).unwrap_or(("", id));
+        let is_number = || rest.bytes().all(|c| c.is_ascii_digit());
+        let is_word = || rest.bytes().all(|c| c.is_ascii_alphanumeric());
+        match (kind, rest.len()) {
+            ("", 32) if is_hex(rest) => Self::Sglang,
+            ("chatcmpl" | "cmpl", 1..=3) | ("resp", 4..=6) if is_number() => Self::Ollama,
+            ("msg", 24) if is_hex(rest) => Self::Ollama,
+            ("chatcmpl" | "cmpl", 16 | 32) | ("resp", 16) if is_hex(rest) => Self::Vllm,
+            ("chatcmpl" | "cmpl" | "resp", 32) if is_word() && !is_hex(rest) => Self::LlamaServer,
             _ => Self::Unknown,
         }
     }
