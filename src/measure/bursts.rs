@@ -15,8 +15,8 @@ const MAX_SHARE_IN_BURSTS: f64 = 0.05;
 const MIN_WHOLE_REPLY: f64 = 5.0;
 const MIN_FIRST_BURST: f64 = 9.0;
 const MIN_MEAN_BURST: f64 = 4.0;
-/// No drafter is right this many times in a row as a rule.
-const SURELY_BUFFERED_BURST: f64 = 24.0;
+/// The longest drafts, which copy from the prompt, have 64 tokens.
+const MIN_BEYOND_DRAFTS: f64 = 96.0;
 const MIN_TEARS: u32 = 3;
 
 #[derive(Debug, Default)]
@@ -85,13 +85,14 @@ impl Bursts {
             return self.are_instant(stream) && mean >= MIN_WHOLE_REPLY;
         }
         let first = per_choice(self.first.into());
+        let later = (per_choice(stream.events as f64) - first) / f64::from(self.count - 1);
         let are_brief = self.count >= 3
             && self.within.as_millis_f64() < MAX_SHARE_IN_BURSTS * stream.window.as_millis_f64()
             && (mean / 1.5..mean * 1.5).contains(&first);
         let are_torn = self.tears >= MIN_TEARS && self.tears >= self.count / 2 && mean >= 1.5;
         (self.are_instant(stream) || are_brief)
             && (first >= MIN_FIRST_BURST && mean >= MIN_MEAN_BURST
-                || mean >= SURELY_BUFFERED_BURST
+                || later >= MIN_BEYOND_DRAFTS
                 || are_torn)
     }
 }

@@ -94,7 +94,7 @@ def test_text_of_any_kind_that_fits_raises_no_alarm(before_ollama: Streamtap) ->
 
 
 def test_a_changing_num_ctx_is_named(before_ollama: Streamtap) -> None:
-    for context in [600, 700, 800, 900]:
+    for context in range(600, 1000, 50):
         ask(before_ollama, chat.MESSAGES, context)
     before_ollama.finish()
 
@@ -107,13 +107,14 @@ def test_a_changing_num_ctx_is_named(before_ollama: Streamtap) -> None:
     ("directives", "is_held"),
     [
         ("gzip on; gzip_types text/event-stream;", True),
-        ("", True),
+        ("proxy_buffering on;", False),
         ("proxy_buffering off;", False),
     ],
 )
 def test_buffering_in_nginx_is_found(
     llama: LlamaServer, tmp_path: Path, directives: str, is_held: bool
 ) -> None:
+    """nginx passes on what it has buffered as soon as the server pauses, unless it compresses it."""
     address = f"127.0.0.1:{free_port()}"
     # llama-server asks nginx not to buffer, which vLLM does not.
     location = f"proxy_pass {llama.url}; proxy_ignore_headers X-Accel-Buffering; {directives}"
@@ -122,7 +123,7 @@ def test_buffering_in_nginx_is_found(
         Nginx(tmp_path / "nginx", config),
         streamtap.start(tmp_path, "serve", "--upstream", address) as proxy,
     ):
-        for tokens in [4, 30, 80]:
+        for tokens in [20, 40, 80]:
             chat.stream(proxy.url, max_tokens=tokens)
         records = proxy.finish()
 
@@ -135,8 +136,10 @@ def test_buffering_in_nginx_is_found(
 
 def test_speculative_decoding_is_no_buffering(tmp_path: Path) -> None:
     drafter = {"--spec-type": "ngram-simple"}
-    phrase = "one two three four five six seven eight nine ten " * 8
-    body = {"prompt": phrase, "n_predict": 120, "temperature": 0, "stream": True}
+    # The model can only repeat its prompt, so that whole drafts are accepted.
+    phrase = " red green blue"
+    body = {"prompt": phrase * 40, "n_predict": 150, "temperature": 0, "stream": True}
+    body["logit_bias"] = [[f" {word}", 50] for word in phrase.split()]
     with (
         LlamaServer(tmp_path / "llama", reasoning=False, extra=drafter) as server,
         streamtap.start(tmp_path, "serve", "--upstream", server.url) as proxy,

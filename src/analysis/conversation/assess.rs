@@ -10,11 +10,14 @@ use super::policy::CachePolicy;
 use super::turns::Turn;
 use super::verdict::{PrefixEvidence, note_for};
 use crate::record::{
-    ChangeKind, ChangedIn, MissReason, Note, Prefix, PrefixVerdict, PromptCounts, Record, SpanId,
+    ChangeKind, ChangedIn, Micros, MissReason, Note, Prefix, PrefixVerdict, PromptCounts, Record,
+    SpanId,
 };
 
 /// Typical of English and code. It decides only whether a miss is large enough to name.
 const BYTES_PER_TOKEN: f64 = 4.0;
+/// Ollama reports some load time for every request, but this much after another `num_ctx` is a load.
+const QUICK_RELOAD: Micros = Micros::from_millis(200);
 
 /// A change from an earlier request, with what is needed to price it.
 pub struct FoundChange {
@@ -69,11 +72,15 @@ impl Assessment<'_> {
             of_earlier.unwrap_or(by_weight(weight.min(found.weight))).min(input)
         });
 
+        let context_size = record.context.parameters.context_size;
+        let is_resized =
+            self.engine.context_size.replace(context_size).is_some_and(|size| size != context_size);
+        if is_resized && record.server.load_ms >= Some(QUICK_RELOAD) {
+            record.notes.insert(Note::ColdStart);
+        }
         // A model that was loaded for this request has an empty cache.
         let was_loaded = record.notes.contains(Note::ColdStart);
-        let context_size = record.context.parameters.context_size;
-        let earlier_size = self.engine.context_size.replace(context_size);
-        let was_resized = was_loaded && earlier_size.is_some_and(|size| size != context_size);
+        let was_resized = is_resized && was_loaded;
         let mut here = matches.here.filter(|_| !was_loaded);
         let mut evidence = PrefixEvidence {
             input: self.counts.input.unwrap_or(by_weight(summary.end.weight)),

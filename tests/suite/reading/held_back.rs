@@ -73,7 +73,7 @@ fn speculative_decoding_a_fast_model_and_a_late_read_are_no_buffer() {
     };
     let late = (1..100).map(|n| (n * 20).max(300)).collect();
     let uniform = (0..200).map(|n| 40 + n / 5 * 40).collect();
-    for times in [drafted(1..=8), drafted(17..=17), uniform, (1..300).collect(), late] {
+    for times in [drafted(1..=8), drafted(65..=65), uniform, (1..300).collect(), late] {
         let record = Run::chat().texts(times).finish_reason("stop").end();
         assert!(!record.notes.contains(Note::Buffered) && record.tpot_ms.is_some(), "{record:?}");
     }
