@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import chat
-from harness import streamtap
+from harness import install, streamtap
 from harness.backends import Nginx
 from harness.process import free_port, http, run
 from harness.servers import MODEL, LlamaServer, Ollama
@@ -135,11 +135,15 @@ def test_buffering_in_nginx_is_found(
 
 
 def test_speculative_decoding_is_no_buffering(tmp_path: Path) -> None:
-    drafter = {"--spec-type": "ngram-simple"}
-    # The model can only repeat its prompt, so that whole drafts are accepted.
-    phrase = " red green blue"
-    body = {"prompt": phrase * 40, "n_predict": 150, "temperature": 0, "stream": True}
-    body["logit_bias"] = [[f" {word}", 50] for word in phrase.split()]
+    # The model drafts for itself, so that whole drafts are accepted.
+    drafter = {
+        "--spec-type": "draft-simple",
+        "--model-draft": install.model() / "model.gguf",
+        "--spec-draft-n-max": 16,
+        "--spec-draft-p-min": 0,
+    }
+    body = {"prompt": "Once upon a time", "n_predict": 150, "temperature": 0, "stream": True}
+    body["ignore_eos"] = True
     with (
         LlamaServer(tmp_path / "llama", reasoning=False, extra=drafter) as server,
         streamtap.start(tmp_path, "serve", "--upstream", server.url) as proxy,
