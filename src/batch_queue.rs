@@ -29,6 +29,7 @@ struct QueueState<T> {
     items: Vec<T>,
     /// The total of the queued items and of those that the consumer is processing.
     weight: usize,
+    in_batch: usize,
     /// With this many items, the next batch does not wait for the interval.
     full_batch: usize,
     consumer_idle: bool,
@@ -49,6 +50,7 @@ impl<T: Send + 'static> BatchQueue<T> {
         let state = QueueState {
             items: Vec::new(),
             weight: 0,
+            in_batch: 0,
             full_batch: FULL_BATCH,
             consumer_idle: false,
             flush_soon: false,
@@ -131,12 +133,13 @@ impl<T: Send + 'static> BatchQueue<T> {
         );
     }
 
-    /// Rejects further items, flushes, and returns the weight that there was no time for. The
+    /// Rejects further items, flushes, and returns how many there was no time for. The
     /// consumer's thread ends with the last item.
     pub fn close(&self, deadline: Instant) -> usize {
         self.lock().closed = true;
         self.flush(deadline);
-        self.lock().weight
+        let state = self.lock();
+        state.items.len() + state.in_batch
     }
 
     fn run(&self, interval: Duration, mut consume: impl FnMut(&mut Vec<T>) -> usize) {
@@ -157,6 +160,7 @@ impl<T: Send + 'static> BatchQueue<T> {
             (state.consumer_idle, state.flush_soon) = (false, false);
             state.batches_started += 1;
             mem::swap(&mut state.items, &mut batch);
+            state.in_batch = batch.len();
             let (weight, last) = (state.weight, state.closed);
             drop(state);
 
@@ -165,7 +169,7 @@ impl<T: Send + 'static> BatchQueue<T> {
             batch.shrink_to(RETAINED_CAPACITY);
 
             state = self.lock();
-            state.weight -= weight;
+            (state.weight, state.in_batch) = (state.weight - weight, 0);
             state.full_batch = FULL_BATCH.max(pending);
             state.batches_done = if last { u64::MAX } else { state.batches_started };
             self.batch_done.notify_all();

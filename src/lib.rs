@@ -24,6 +24,7 @@ mod net;
 mod proxy;
 mod record;
 mod report;
+mod secrets;
 mod server;
 mod simulate;
 mod stats;

@@ -18,31 +18,6 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// Takes the account number out of every ARN in `text`, which may be percent-encoded.
-pub fn hide_aws_account(text: &str) -> Cow<'_, str> {
-    const DIGITS: usize = 12;
-    // This is far cheaper than `find`, which prepares its search on every call.
-    if !text.contains("arn") {
-        return Cow::Borrowed(text);
-    }
-    let Some(arn) = text.find("arn:").into_iter().chain(text.find("arn%")).min() else {
-        return Cow::Borrowed(text);
-    };
-    let (mut hidden, mut rest) = (text[..arn].to_owned(), &text[arn..]);
-    while let Some(next) = rest.chars().next() {
-        let follows_colon = [":", "3A", "3a"].iter().any(|colon| hidden.ends_with(colon));
-        let digits = rest.bytes().take(DIGITS + 1).take_while(u8::is_ascii_digit).count();
-        if follows_colon && digits == DIGITS {
-            hidden.push_str("ACCOUNT");
-            rest = &rest[DIGITS..];
-        } else {
-            hidden.push(next);
-            rest = &rest[next.len_utf8()..];
-        }
-    }
-    Cow::Owned(hidden)
-}
-
 /// About three digits and a unit. Each boundary is where rounding would add a digit.
 pub fn format_duration(micros: f64) -> String {
     let (millis, seconds) = (micros / 1e3, micros / 1e6);

@@ -25,8 +25,8 @@ services:
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
-    # The default drain of 24 s, and up to 5 s for the last flush.
-    stop_grace_period: 30s
+    # The default drain of 10 minutes, and up to 5 s for the last flush.
+    stop_grace_period: 620s
     depends_on: [collector]
 
   collector:

@@ -66,6 +66,15 @@ impl TrackedRequest {
         }
     }
 
+    pub fn digest_bytes(&self) -> usize {
+        self.conversation.digest.as_ref().map_or(0, |digest| digest.heap_bytes())
+    }
+
+    /// Leaves the prompt uncompared, which saves nearly all of the request's time and memory.
+    pub fn drop_digest(&mut self) {
+        self.conversation.is_over_limit |= self.conversation.digest.take().is_some();
+    }
+
     /// A time as the diagnosis counts it.
     pub fn moment(&self, at: Instant) -> f64 {
         moment(self.started_at, at.saturating_duration_since(self.start).into())

@@ -2,13 +2,14 @@
 //!
 //! The queue is bounded by admission. A request is tracked only while there is room, and its few
 //! later events are then always accepted, so the table never holds a request whose end was lost.
-//! The record of an untracked request goes straight to the output.
+//! The record of an untracked request goes straight to the output. Only a prompt's digest can be
+//! large, so the digests that wait have a limit in bytes, past which a request comes without one.
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use super::event::{FinishedRequest, RequestEvent, TrackedRequest};
@@ -20,7 +21,7 @@ use crate::config::Settings;
 use crate::diagnosis::settle_alone;
 use crate::live::UpstreamHealth;
 use crate::measure::LongGap;
-use crate::record::{Record, SpanId};
+use crate::record::{Note, Record, SpanId};
 
 /// While requests are open, events are taken in batches, so that none costs its sender a wake-up.
 const BATCH_INTERVAL: Duration = Duration::from_millis(50);
@@ -31,9 +32,18 @@ const SUSPENSION: Duration = Duration::from_millis(100);
 /// Room beyond an open and an ended request per connection, for HTTP/2 and for low limits.
 const SPARE_REQUESTS: usize = 16 << 10;
 
+/// Room for a burst of prompts, however low `limits.prefix_memory` is.
+const MIN_QUEUED_DIGEST_BYTES: usize = 16 << 20;
+
+/// Without their prompts the records take microseconds each, so only a thread that hangs needs this.
+const LAST_RESORT_TIMEOUT: Duration = Duration::from_secs(10);
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum AnalysisLoss {
     QueueFull,
+    MemoryLimit,
+    /// Whole records, and not only their analysis.
+    Shutdown,
     Panic,
 }
 
@@ -61,6 +71,10 @@ struct AnalysisState {
     output: Box<dyn AnalysisOutput>,
     tracked: AtomicUsize,
     max_tracked: usize,
+    digest_bytes: AtomicUsize,
+    max_digest_bytes: usize,
+    /// The process is exiting, and has no more time to compare prompts.
+    is_hurried: AtomicBool,
     usual_gaps: UsualGaps,
 }
 
@@ -77,6 +91,9 @@ impl AnalysisHandle {
             output,
             tracked,
             max_tracked,
+            digest_bytes: AtomicUsize::new(0),
+            max_digest_bytes: (settings.limits.prefix_memory / 2).max(MIN_QUEUED_DIGEST_BYTES),
+            is_hurried: AtomicBool::new(false),
             usual_gaps: UsualGaps::default(),
         });
         let silence = SilenceTracker::new(settings.measure.hung_after, health);
@@ -94,11 +111,16 @@ impl AnalysisHandle {
 
     /// Returns whether the request is tracked. Only then may its other events be sent, and its
     /// record must say so in `context.tracked`.
-    pub fn started(&self, request: Box<TrackedRequest>) -> bool {
+    pub fn started(&self, mut request: Box<TrackedRequest>) -> bool {
         if self.state.tracked.fetch_add(1, Relaxed) >= self.state.max_tracked {
             self.state.tracked.fetch_sub(1, Relaxed);
             self.state.output.lost(AnalysisLoss::QueueFull, 1);
             return false;
+        }
+        let bytes = request.digest_bytes();
+        if self.state.digest_bytes.fetch_add(bytes, Relaxed) + bytes > self.state.max_digest_bytes {
+            self.state.digest_bytes.fetch_sub(bytes, Relaxed);
+            request.drop_digest();
         }
         self.send(RequestEvent::Started(request));
         true
@@ -127,6 +149,7 @@ impl AnalysisHandle {
     /// Every record reaches the output exactly once.
     pub fn finished(&self, mut record: Box<Record>, gaps: Vec<u32>) {
         if !record.context.tracked {
+            record.notes.insert(Note::NotAnalysed);
             settle_alone(&mut record);
             return self.state.output.record(record, gaps);
         }
@@ -139,12 +162,20 @@ impl AnalysisHandle {
         self.queue.push(AnalysisMessage::Finishing(Box::new(finish)), 0, usize::MAX).ok();
     }
 
-    /// Waits until the output has every record that was handed in so far, or for `timeout`.
+    /// Waits until the output has every record that was handed in so far. Prompts that are
+    /// still waiting after `timeout` are not compared.
     pub fn flush(&self, timeout: Duration) {
         let (done, wait) = sync_channel(0);
         self.queue.push(AnalysisMessage::Flush(done), 0, usize::MAX).ok();
         self.queue.flush_soon();
-        wait.recv_timeout(timeout).ok();
+        let times_out = |timeout| wait.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout);
+        if times_out(timeout) {
+            self.state.is_hurried.store(true, Relaxed);
+            if times_out(LAST_RESORT_TIMEOUT) {
+                let records = self.state.tracked.load(Relaxed) as u64;
+                self.state.output.lost(AnalysisLoss::Shutdown, records);
+            }
+        }
     }
 
     fn send(&self, event: RequestEvent) {
@@ -173,6 +204,13 @@ impl AnalysisWorker {
         }
         for message in batch.drain(..) {
             match message {
+                AnalysisMessage::Event(RequestEvent::Started(mut request)) => {
+                    state.digest_bytes.fetch_sub(request.digest_bytes(), Relaxed);
+                    if state.is_hurried.load(Relaxed) {
+                        request.drop_digest();
+                    }
+                    pipeline.handle(RequestEvent::Started(request));
+                }
                 AnalysisMessage::Event(event) => pipeline.handle(event),
                 AnalysisMessage::Finishing(finish) => {
                     pipeline.handle(RequestEvent::Finished(finish()))
@@ -182,6 +220,9 @@ impl AnalysisWorker {
         }
         pipeline.advance(now, |finished| {
             state.tracked.fetch_sub(1, Relaxed);
+            if finished.record.notes.contains(Note::NotAnalysed) {
+                state.output.lost(AnalysisLoss::MemoryLimit, 1);
+            }
             state.output.record(finished.record, finished.gaps);
         });
         if let panics @ 1.. = pipeline.take_panics() {

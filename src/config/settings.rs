@@ -222,8 +222,8 @@ pub struct Shutdown {
 
 impl Default for Shutdown {
     fn default() -> Self {
-        // With the final flush, this fits Kubernetes' default grace period of 30 s.
-        Self { delay: Duration::ZERO, drain: Duration::from_secs(24) }
+        // The OpenAI and Anthropic SDKs wait for this long, and reasoning models can use it.
+        Self { delay: Duration::ZERO, drain: Duration::from_mins(10) }
     }
 }
 

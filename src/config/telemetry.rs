@@ -8,6 +8,7 @@ use std::time::Duration;
 use tracing::Level;
 
 use super::Identity;
+use crate::secrets::mask_base_path;
 
 #[derive(Debug, Clone, Default)]
 pub struct Telemetry {
@@ -69,6 +70,16 @@ pub struct OtlpTarget {
     /// Trusted instead of the system's roots.
     pub ca: Option<PathBuf>,
     pub identity: Option<Identity>,
+}
+
+/// The URL without any key that its path may hold, and the protocol.
+impl fmt::Display for OtlpTarget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path_at = self.url.match_indices('/').nth(2).map_or(self.url.len(), |(at, _)| at);
+        let (origin, path) = self.url.split_at(path_at);
+        let path = mask_base_path(path.trim_end_matches('/'));
+        write!(f, "{origin}{path} ({})", self.protocol.name())
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use http::Uri;
 use http::uri::Authority;
 
+use crate::secrets::{mask_base_path, mask_name};
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UpstreamUrl {
     pub tls: bool,
@@ -41,6 +43,19 @@ impl UpstreamUrl {
     /// Like `gpu-1:8000`, with the port even where the URL leaves it out.
     pub fn host_and_port(&self) -> String {
         format!("{}:{}", self.authority.host(), self.port)
+    }
+
+    /// The URL without its path, which is all that clients are told.
+    pub fn origin(&self) -> String {
+        format!("{}://{}", if self.tls { "https" } else { "http" }, self.authority)
+    }
+
+    /// A request's path as it may be recorded. A client may repeat the URL's own path, key and all.
+    pub fn mask_path<'a>(&self, path: &'a str) -> Cow<'a, str> {
+        match path.strip_prefix(&self.prefix).filter(|_| !self.prefix.is_empty()) {
+            Some(rest) => Cow::Owned(mask_base_path(&self.prefix) + &mask_name(rest)),
+            None => mask_name(path),
+        }
     }
 
     /// Why this is probably not what was meant.
@@ -105,10 +120,10 @@ impl FromStr for UpstreamUrl {
     }
 }
 
+/// The URL without any key that its path may hold.
 impl fmt::Display for UpstreamUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = if self.tls { "https" } else { "http" };
-        write!(f, "{scheme}://{}{}", self.authority, self.prefix)
+        write!(f, "{}{}", self.origin(), mask_base_path(&self.prefix))
     }
 }
 

@@ -14,6 +14,10 @@ use crate::record::ServerKind;
 /// Most of the added load must be one sender's.
 const MIN_SHARE_OF_GROWTH: f64 = 0.8;
 
+/// What it takes to say that trouble has ended.
+const MIN_REQUESTS_AFTER: usize = 5;
+const MIN_QUIET_MS: f64 = 5000.0;
+
 /// A loss, with the position of the row that suffered it.
 pub type BookedLoss<'a> = (usize, Loss<'a>);
 
@@ -112,6 +116,22 @@ impl<'a> Case<'a> {
             .filter(|(entry, loss, _)| loss.cause.id != entry.profile.id)
             .map(|it| it.2)
             .sum()
+    }
+
+    /// When the last request that suffered ended, if enough have gone well since to call it over.
+    pub fn until(&self) -> Option<f64> {
+        // Some requests lose a little at all times.
+        let least =
+            if self.kind.harms_the_answer() { 0.0 } else { self.time() / self.requests() / 4.0 };
+        let felt = self.each().filter(|&(_, _, time)| time >= least).map(|it| it.0);
+        let starts = Vec::from_iter(felt.clone().map(Entry::start));
+        let end = felt.map(|entry| entry.start() + entry.duration()).reduce(f64::max)?;
+        let longest_lull = starts.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
+        let later = &self.rows[self.rows.partition_point(|row| row.entry.start() <= end)..];
+        let quiet = later.last()?.entry.start() - end;
+        let is_over = later.iter().filter(|row| row.tag).count() >= MIN_REQUESTS_AFTER
+            && quiet >= MIN_QUIET_MS.max(3.0 * longest_lull);
+        (is_over && starts.len() > 1).then_some(end)
     }
 
     pub fn server(&self) -> ServerKind {

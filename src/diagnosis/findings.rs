@@ -43,6 +43,8 @@ pub struct Finding {
     /// `None` when no request had a time to go by.
     pub seconds: Option<f64>,
     pub since: Option<Timestamp>,
+    /// `None` while it may still be going on.
+    pub until: Option<Timestamp>,
     pub culprit: Option<Culprit>,
     pub limit: Option<Limit>,
     pub slots: Option<u32>,
@@ -185,6 +187,7 @@ impl Traffic {
                 seconds: Some(case.time().round() / 1e3)
                     .filter(|_| case.time() > 0.0 || case.kind.harms_the_answer()),
                 since: case.since.map(words::timestamp),
+                until: case.until().map(words::timestamp),
                 culprit: case.culprit.map(Group::culprit),
                 limit: limit.and_then(|it| it.limit),
                 slots: limit.and_then(|it| it.slots),

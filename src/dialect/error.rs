@@ -3,8 +3,8 @@
 use http::{HeaderMap, StatusCode};
 
 use crate::record::ErrorInfo;
+use crate::secrets::mask;
 use crate::tap::{Json, Shape, Text};
-use crate::text::hide_aws_account;
 
 /// Longer than any real type, code or finish reason.
 const MAX_IDENTIFIER: usize = 64;
@@ -28,8 +28,7 @@ pub fn identifier(text: Text<'_>) -> Option<String> {
         let statuses = (400..600).filter_map(|code| StatusCode::from_u16(code).ok());
         statuses.filter_map(|status| status.canonical_reason()).any(|phrase| phrase == name)
     };
-    (name.len() <= MAX_IDENTIFIER && (is_word || is_phrase()))
-        .then(|| hide_aws_account(&name).into())
+    (name.len() <= MAX_IDENTIFIER && (is_word || is_phrase())).then(|| mask(&name).into())
 }
 
 /// Reads the value of an `error` member. Null, false and empty values are no error.

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 
 use super::{Delta, Event, FieldRoles, OutputKind};
+use crate::secrets::mask_name;
 use crate::tap::{Json, Text};
-use crate::text::{clip, hide_aws_account};
+use crate::text::clip;
 
 /// Text that lies deeper, or under a longer key, goes by the name of the field around it.
 const MAX_DEPTH: u8 = 4;
@@ -59,8 +60,8 @@ impl<'p> FieldPath<'p> {
 
     fn dotted(&self) -> String {
         match self.parent {
-            Some(parent) => parent.dotted() + "." + &self.key,
-            None => hide_aws_account(&self.key).into(),
+            Some(parent) => parent.dotted() + "." + &mask_name(&self.key),
+            None => mask_name(&self.key).into(),
         }
     }
 }

@@ -5,8 +5,9 @@ use percent_encoding::percent_decode_str;
 
 use super::path;
 use crate::record::{Api, Feature, Features, Modality, Parameters};
+use crate::secrets::mask_name;
 use crate::tap::{Framing, Json, Shape, Text};
-use crate::text::{clip, hide_aws_account};
+use crate::text::clip;
 
 const FORMAT: Shape = Shape::Fields(&[("type", Shape::SCALAR)]);
 
@@ -243,7 +244,7 @@ impl Request {
 
 /// A model's name as it is kept.
 pub fn model_name(name: &str, max_bytes: usize) -> String {
-    clip(&hide_aws_account(name), max_bytes).to_owned()
+    clip(&mask_name(name), max_bytes).to_owned()
 }
 
 /// Servers that validate with Pydantic also take a number or a string for a boolean.

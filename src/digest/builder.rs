@@ -59,6 +59,7 @@ pub struct DigestBuilder {
     value_hash: u64,
     value_bytes: u32,
     abandoned: bool,
+    pub is_over_limit: bool,
 }
 
 impl DigestBuilder {
@@ -69,7 +70,8 @@ impl DigestBuilder {
     /// Adds to the open item's text.
     #[inline]
     pub fn push_text(&mut self, bytes: &[u8]) {
-        self.abandoned |= self.digest.blocks.len() > MAX_BLOCKS;
+        self.is_over_limit |= self.digest.blocks.len() > MAX_BLOCKS;
+        self.abandoned |= self.is_over_limit;
         if !self.abandoned {
             self.item.text_bytes = self.item.text_bytes.saturating_add(bytes.len() as u32);
             let (blocks, samples_left) = (&mut self.digest.blocks, &mut self.samples_left);
@@ -112,7 +114,8 @@ impl DigestBuilder {
     pub fn end_item(&mut self, mut section: PromptSection, index: u32) {
         self.item.end_part();
         let mut item = std::mem::take(&mut self.item);
-        self.abandoned |= self.digest.items.len() == MAX_ITEMS;
+        self.is_over_limit |= self.digest.items.len() == MAX_ITEMS;
+        self.abandoned |= self.is_over_limit;
         if self.abandoned {
             return;
         }

@@ -24,6 +24,8 @@ pub const BLOCK_BYTES: usize = 1024;
 pub struct ConversationFacts {
     /// `None` when the prompt was not read.
     pub digest: Option<PromptDigest>,
+    /// A limit is the reason why there is no digest.
+    pub is_over_limit: bool,
     pub session: Option<SessionClaim>,
     /// The hash of the id of the response that this request continues.
     pub previous_response: Option<u64>,

@@ -1,5 +1,6 @@
 //! What the observers of one proxy share: how a record is opened, and where it goes.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,6 +17,7 @@ use crate::export::Exporter;
 use crate::live::LiveRequests;
 use crate::proxy::{ExchangeEnd, FailureKind};
 use crate::record::{Api, Record, Transport};
+use crate::secrets::{mask, mask_label, mask_name};
 use crate::text;
 use crate::throttle::Throttle;
 use crate::tokenizer::TokenizerWorker;
@@ -73,13 +75,13 @@ impl ObserverFactory {
         let proxy = settings.proxies[self.proxy_index].name.clone();
         let mut record = Record::new(api, start, settings.instance.clone(), proxy);
         record.context.proxy_index = self.proxy_index;
-        record.path =
-            text::clip(&text::hide_aws_account(head.uri.path()), MAX_PATH_BYTES).to_owned();
+        let path = settings.proxies[self.proxy_index].upstream.mask_path(head.uri.path());
+        record.path = text::clip(&path, MAX_PATH_BYTES).to_owned();
         record.request_id = self.request_id(&head.headers);
         record.pid = Some(self.pid);
         record.upstream = Some(self.upstream.clone());
         record.transport = Some(Transport::Http);
-        record.client = client::product(&head.headers).and_then(|product| self.clip(product));
+        record.client = client::product(&head.headers).and_then(|it| self.clip(&mask_name(it)));
         record.replica =
             client::data_parallel_rank(&head.headers).map(|it| format!("rank {it}").into());
         record.retry_count = client::retry_count(&head.headers);
@@ -96,7 +98,7 @@ impl ObserverFactory {
             record.request_id = self.request_id(headers);
         }
         let name = self.shared.settings.measure.replica_header.as_ref();
-        if let Some(server) = name.and_then(|name| self.header_text(headers, name)) {
+        if let Some(server) = name.and_then(|name| self.header_text(headers, name, mask)) {
             let with_rank = record.replica.as_ref().map(|rank| format!("{server} {rank}"));
             record.replica = Some(with_rank.unwrap_or(server).into());
         }
@@ -105,19 +107,24 @@ impl ObserverFactory {
 
     fn read_labels(&self, record: &mut Record, source: LabelSource, headers: &HeaderMap) {
         for label in self.shared.settings.labels.iter().filter(|label| label.source == source) {
-            if let Some(value) = self.header_text(headers, &label.header) {
+            if let Some(value) = self.header_text(headers, &label.header, mask_label) {
                 record.labels.insert(label.name.clone(), value);
             }
         }
     }
 
     fn request_id(&self, headers: &HeaderMap) -> Option<String> {
-        self.header_text(headers, &self.shared.settings.measure.request_id_header)
+        self.header_text(headers, &self.shared.settings.measure.request_id_header, mask)
     }
 
-    fn header_text(&self, headers: &HeaderMap, name: &HeaderName) -> Option<String> {
+    fn header_text(
+        &self,
+        headers: &HeaderMap,
+        name: &HeaderName,
+        mask: fn(&str) -> Cow<str>,
+    ) -> Option<String> {
         let value = String::from_utf8_lossy(headers.get(name)?.as_bytes().trim_ascii());
-        self.clip(&text::hide_aws_account(&value))
+        self.clip(&mask(&value))
     }
 
     fn clip(&self, value: &str) -> Option<String> {

@@ -13,7 +13,7 @@ use crate::analysis::{FinishedRequest, TrackedRequest};
 use crate::export::GapBatch;
 use crate::live::LiveHandle;
 use crate::measure::{Progress, StreamSignal};
-use crate::proxy::{ExchangeEnd, FailureKind, Observer};
+use crate::proxy::{ExchangeEnd, Failure, FailureKind, Observer};
 use crate::record::{ErrorInfo, Micros, Note, Record, Transport};
 
 pub struct InferenceObserver {
@@ -71,6 +71,13 @@ impl InferenceObserver {
             self.record.notes.insert(note);
             self.live.update(&Progress::UNKNOWN);
         }
+    }
+
+    /// Returns how the request is to be concluded.
+    pub fn note_failure(&mut self, failure: &Failure) -> EndReason {
+        let kind = Some(failure.kind.error_type().to_owned());
+        self.record.error = Some(ErrorInfo { kind, code: Some(failure.code.to_owned()) });
+        ending_of(failure.kind)
     }
 
     pub fn conclude(mut self: Box<Self>, at: Instant, ending: EndReason) {
@@ -133,9 +140,10 @@ impl InferenceObserver {
         let mut request = Box::new(TrackedRequest::new(&self.record, self.start));
         request.engine.upstream = self.factory.upstream_index;
         request.progress = self.live.reader();
-        if let Some(meter) = &mut self.meter {
+        // This reads what is left of the request's body.
+        self.measure(|meter| request.conversation = meter.take_conversation());
+        if let Some(meter) = &self.meter {
             request.api = meter.api();
-            request.conversation = meter.take_conversation();
             request.model = meter.request_model().map(str::to_owned);
             request.streaming = meter.progress().streaming;
         }
@@ -303,11 +311,7 @@ impl Observer for InferenceObserver {
             ExchangeEnd::Clean => EndReason::Clean,
             ExchangeEnd::Dropped { by_proxy: false } => EndReason::ClientLeft,
             ExchangeEnd::Dropped { by_proxy: true } => EndReason::Aborted,
-            ExchangeEnd::Failed(failure) => {
-                let kind = Some(failure.kind.error_type().to_owned());
-                self.record.error = Some(ErrorInfo { kind, code: Some(failure.code.to_owned()) });
-                ending_of(failure.kind)
-            }
+            ExchangeEnd::Failed(failure) => self.note_failure(failure),
         };
         self.conclude(at, ending);
     }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use http::response;
 
 use super::MeasureContext;
-use crate::proxy::{ExchangeEnd, Observer, Side, TunnelObserver};
+use crate::proxy::{ExchangeEnd, Failure, Observer, Side, TunnelObserver};
 use crate::tap::MemoryReservation;
 
 /// About what a queued call takes besides its bytes.
@@ -258,6 +258,11 @@ impl<O: Offloadable + TunnelObserver> TunnelObserver for OffloadingObserver<O> {
 
     fn is_idle(&mut self) -> bool {
         self.inline().is_some_and(|observer| observer.is_idle())
+    }
+
+    fn timed_out(&mut self, at: Instant, failure: &Failure) {
+        let failure = failure.clone();
+        self.call_once(move |observer| observer.timed_out(at, &failure));
     }
 
     fn closed(&mut self, at: Instant, by: Option<Side>) {

@@ -7,6 +7,7 @@ use http::header::UPGRADE;
 use http::{Method, StatusCode, request, response};
 
 use super::ObserverFactory;
+use super::inference::contain;
 use super::meter::bare;
 use super::offload::OffloadingObserver;
 use super::websocket::WebSocketObserver;
@@ -49,9 +50,7 @@ impl PassthroughObserver {
 
 impl Observer for PassthroughObserver {
     fn request_data(&mut self, bytes: &[u8]) {
-        if let Some(post) = &mut self.suspect {
-            post.probe.feed(bytes, &mut post.memory);
-        }
+        self.suspect.take_if(|post| contain(|| post.probe.feed(bytes, &mut post.memory)).is_none());
     }
 
     fn response_head(&mut self, _at: Instant, head: &response::Parts) {
@@ -72,13 +71,12 @@ impl Observer for PassthroughObserver {
     fn end(self: Box<Self>, _at: Instant, end: ExchangeEnd) {
         self.factory.warn_of(end);
         let shared = &self.factory.shared;
-        if let Some(post) = self.suspect.filter(|_| self.status.is_some()) {
-            let (names_model, likely_api) = post.probe.result();
-            if (names_model || post.streams)
-                && let Some(new) = shared.live.unmeasured.count(&post.path, likely_api)
-            {
-                tracing::info!(target: HINT_TARGET, "{}", new.hint());
-            }
+        if let Some(post) = self.suspect.filter(|_| self.status.is_some())
+            && let Some((names_model, likely_api)) = contain(|| post.probe.result())
+            && (names_model || post.streams)
+            && let Some(new) = shared.live.unmeasured.count(&post.path, likely_api)
+        {
+            tracing::info!(target: HINT_TARGET, "{}", new.hint());
         }
         shared.exporter.passthrough(self.factory.proxy_index, self.status.or(end.own_status()));
     }

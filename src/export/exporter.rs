@@ -81,7 +81,13 @@ impl Exporter {
     }
 
     fn push(&self, item: ExportItem, limit: usize) {
-        if let Err(error) = self.0.queue.push(item, 1, limit) {
+        let bytes = match &item {
+            ExportItem::Record(record, gaps) => record.memory_bytes() + size_of_val(&gaps[..]),
+            ExportItem::Gaps(batch) => size_of_val(&batch.micros[..]),
+        };
+        // An item of a usual size takes one place, and a larger one as many as it fills.
+        let weight = (bytes / Record::AMPLE_BYTES).max(1);
+        if let Err(error) = self.0.queue.push(item, weight, limit) {
             self.0.drops.add_push_error(sink::ALL_SINKS, error, "the export thread");
         }
     }
@@ -96,6 +102,14 @@ impl AnalysisOutput for Exporter {
         let (reason, message) = match loss {
             AnalysisLoss::QueueFull => {
                 (reason::QUEUE_FULL, "the analysis thread is not keeping up")
+            }
+            AnalysisLoss::MemoryLimit => (
+                reason::MEMORY_LIMIT,
+                "some prompts are not compared with earlier ones, since limits.prefix_memory or \
+                 limits.tap_memory_total is reached",
+            ),
+            AnalysisLoss::Shutdown => {
+                return self.0.drops.add((sink::ALL_SINKS, reason::SHUTDOWN), count);
             }
             AnalysisLoss::Panic => (reason::PANIC, "the analysis of a request panicked"),
         };

@@ -93,6 +93,7 @@ impl HintSink {
         let has_flags = (openai
             || matches!(record.api, Api::AnthropicMessages | Api::OpenAiResponses))
             && record.input_tokens.is_some()
+            && ServerKind::of(record) != ServerKind::Ollama
             && self.hosted.get(record.context.proxy_index) == Some(&false);
         // vLLM reports no timings for several choices, whatever its flags.
         let has_timings =
@@ -244,7 +245,9 @@ mod tests {
         bare.context.parameters.include_usage = true;
         assert_eq!(hints.newly_missing(&bare), [MissingData::UsageDespiteRequest]);
 
-        let plain = completed("m");
+        let from = |id: &str| Record { response_id: Some(id.into()), ..completed("m") };
+        assert_eq!(hints.newly_missing(&from("chatcmpl-417")), [], "Ollama has no such flags");
+        let plain = from("chatcmpl-0123456789abcdef");
         assert_eq!(
             hints.newly_missing(&plain),
             [MissingData::CachedTokens, MissingData::ServerTimings]

@@ -361,6 +361,7 @@ pub mod sink {
 pub mod reason {
     names!(&str {
         QUEUE_FULL = "queue_full";
+        MEMORY_LIMIT = "memory_limit";
         WRITE_FAILED = "write_failed";
         EXPORT_FAILED = "export_failed";
         REJECTED = "rejected";

@@ -5,11 +5,11 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use serde::Serialize;
 
 use crate::record::Api;
+use crate::secrets::{ID, mask_unknown_path};
 use crate::text::clip;
 
 const MAX_PATHS: usize = 32;
 const MAX_PATH_BYTES: usize = 256;
-const HIDDEN: &str = "{id}";
 
 #[derive(Debug, Default)]
 pub struct UnmeasuredPaths(Mutex<Vec<UnmeasuredPath>>);
@@ -27,13 +27,13 @@ impl UnmeasuredPaths {
     /// Returns the path if this is the first request to it. Paths past the limit are not counted.
     pub fn count(&self, path: &str, likely_api: Api) -> Option<UnmeasuredPath> {
         let is_whole = path.len() <= MAX_PATH_BYTES;
-        let path = hide_ids(clip(path, MAX_PATH_BYTES));
+        let path = mask_unknown_path(clip(path, MAX_PATH_BYTES));
         let mut paths = self.lock();
         if let Some(known) = paths.iter_mut().find(|known| known.path == path) {
             known.requests += 1;
             return None;
         }
-        let ending = path.rsplit(HIDDEN).next().filter(|ending| is_whole && !ending.is_empty());
+        let ending = path.rsplit(ID).next().filter(|ending| is_whole && !ending.is_empty());
         let mapping = ending.map(|ending| format!("\"{ending}\" = \"{likely_api}\""));
         let new =
             (paths.len() < MAX_PATHS).then_some(UnmeasuredPath { path, requests: 1, mapping });
@@ -61,30 +61,6 @@ impl UnmeasuredPath {
         };
         format!("POST {} looks like inference, but it is not measured.\n{advice}", self.path)
     }
-}
-
-fn hide_ids(path: &str) -> String {
-    let segments = path.split('/').map(|segment| match segment.rsplit_once(':') {
-        // Google's APIs put a method after the name of a resource.
-        Some((name, method)) if is_word(method) => format!("{}:{method}", shown(name)),
-        _ => shown(segment).to_owned(),
-    });
-    let hidden = segments.collect::<Vec<_>>().join("/");
-    if hidden.is_empty() { "/".into() } else { hidden }
-}
-
-fn shown(segment: &str) -> &str {
-    let is_version = segment.len() <= 12
-        && matches!(segment.as_bytes(), [b'v', b'0'..=b'9', rest @ ..] if rest.iter().filter(|it| it.is_ascii_digit()).count() <= 1)
-        && segment.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit());
-    if segment.is_empty() || is_version || is_word(segment) { segment } else { HIDDEN }
-}
-
-/// Whether a programmer is likely to have chosen it: no digit, and no more capitals than camel case.
-fn is_word(text: &str) -> bool {
-    (1..=32).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphabetic() || b"_-.".contains(&byte))
-        && text.bytes().filter(u8::is_ascii_uppercase).count() <= 3
 }
 
 #[cfg(test)]

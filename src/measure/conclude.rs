@@ -3,6 +3,7 @@
 use super::tpot::{MIN_HELD_TIME, TpotScope};
 use super::{EndReason, MeasureConfig, StreamState, TpotWindow};
 use crate::record::{Micros, Modality, Note, Outcome, Phase, Record, TokenSource};
+use crate::secrets::mask_name;
 
 /// Ollama reports some load time even for a model that is in memory: tens of milliseconds, and a
 /// few hundred for some.
@@ -32,7 +33,8 @@ impl StreamState {
         let unknown_format = self.unknown_format(record.streamed).filter(|_| succeeded);
         let (mut window, mut gaps) = Default::default();
         if let Some(keys) = unknown_format {
-            record.context.unknown_format_keys = keys;
+            record.context.unknown_format_keys =
+                keys.iter().map(|key| mask_name(key).into()).collect();
             self.notes = [Note::UnknownFormat].into_iter().collect();
         } else {
             let timed = record.streamed && succeeded;

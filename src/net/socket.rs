@@ -167,6 +167,14 @@ impl TimestampedSocket {
         self.reset_on_close.load(Relaxed) && has_unsent(&self.tcp)
     }
 
+    /// Waits until the kernel has sent all that was written. Were the socket closed before, any
+    /// byte from the peer would cause a reset that destroys the rest. Call it before a shutdown.
+    pub async fn all_sent(&self) {
+        while has_unsent(&self.tcp) {
+            pingora_timeout::sleep(Duration::from_millis(20)).await;
+        }
+    }
+
     fn peek_one(&self) -> io::Result<usize> {
         SockRef::from(&self.tcp).peek(&mut [MaybeUninit::uninit()])
     }

@@ -21,7 +21,7 @@ mod tunnel;
 mod upstream;
 
 pub use common::context::{Certificates, ProxyContext};
-pub use common::failure::FailureKind;
+pub use common::failure::{Failure, FailureKind};
 pub use common::limiter::ConnectionLimiter;
 pub use common::observer::{ExchangeEnd, MakeObserver, Observer, Side, TunnelObserver};
 pub use common::stats::{ConnectionStats, RefusalReason};

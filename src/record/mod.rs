@@ -152,6 +152,9 @@ pub struct ServerTimings {
 }
 
 impl Record {
+    /// The room that a queue allows for each record, which is about twice a usual one's.
+    pub const AMPLE_BYTES: usize = 4 << 10;
+
     /// A record of a request of which nothing has been observed yet.
     pub fn new(api: Api, start: Timestamp, instance: Arc<str>, proxy: Arc<str>) -> Self {
         Self {
@@ -216,6 +219,20 @@ impl Record {
             notes: Notes::default(),
             context: Context::default(),
         }
+    }
+
+    /// About what it takes in memory. Clients and servers choose the lengths of its texts.
+    pub fn memory_bytes(&self) -> usize {
+        /// The short texts, the links and the allocator's rounding.
+        const SMALL_PARTS: usize = 512;
+        let state = self.context.parent.as_ref().map_or(&None, |parent| &parent.trace_state);
+        let (asked, answered) = (&self.request_model, &self.response_model);
+        let optional = [asked, answered, &self.client, &self.request_id, &self.response_id, state];
+        let texts = (optional.into_iter().flatten())
+            .chain([&self.path])
+            .chain(&self.finish_reasons)
+            .chain(self.labels.values());
+        size_of::<Self>() + SMALL_PARTS + texts.map(String::len).sum::<usize>()
     }
 
     pub fn asked_for_stream(&self) -> bool {

@@ -152,6 +152,7 @@ names! {
         RepeatedRequest = "repeated_request",
         Buffered = "buffered",
         ContextTruncated = "context_truncated",
+        NotAnalysed = "not_analysed",
     }
 }
 

@@ -67,7 +67,7 @@ fn url(tls: bool, address: SocketAddr) -> String {
 }
 
 fn otlp(target: Option<&OtlpTarget>) -> String {
-    target.map_or("off".into(), |it| format!("{} ({})", it.url, it.protocol.name()))
+    target.map_or("off".into(), OtlpTarget::to_string)
 }
 
 fn clock(settings: &Settings) -> &'static str {

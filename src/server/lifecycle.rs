@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 use super::Server;
 use crate::admin::{self, Admin};
+use crate::live::{LiveRequests, OpenRequest};
 use crate::logging;
 use crate::net::Listener;
+use crate::text::{format_duration, printable};
 
 /// How long the sinks get after the drain, and after a second signal.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(5);
@@ -18,6 +20,10 @@ const FORCED_FLUSH_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// How long a DNS lookup or a blocked stderr may delay the exit.
 const EXIT_TIMEOUT: Duration = Duration::from_millis(100);
+
+/// When a drain says what it is still waiting for.
+const FIRST_REMINDER: Duration = Duration::from_secs(3);
+const REMINDER_INTERVAL: Duration = Duration::from_secs(30);
 
 impl Server {
     /// Serves until a signal or `stop`, calls `stopping`, then drains and flushes.
@@ -55,7 +61,15 @@ impl Server {
                 for acceptor in &mut self.acceptors {
                     let _ = acceptor.await;
                 }
-                let _ = timeout(shutdown.drain, self.limiter.all_closed()).await;
+                let end = Instant::now() + shutdown.drain;
+                let mut next_word = FIRST_REMINDER;
+                let all_closed = async {
+                    while timeout(next_word, self.limiter.all_closed()).await.is_err() {
+                        remind_of_drain(self.limiter.open_requests(), &self.context.live, end);
+                        next_word = REMINDER_INTERVAL;
+                    }
+                };
+                let _ = timeout(shutdown.drain, all_closed).await;
             };
             tokio::select! {
                 () = drain => false,
@@ -78,14 +92,14 @@ impl Server {
         let (context, export) = (self.context, self.export);
         self.control.block_on(async {
             let mut flushed = tokio::task::spawn_blocking(move || {
-                let started = std::time::Instant::now();
+                let started = Instant::now();
                 context.meter_worker.drain(flush_timeout / 5);
                 if let Some(tokenizer) = &context.tokenizer {
                     tokenizer.drain(flush_timeout / 5);
                 }
                 context.analysis.flush(flush_timeout / 5 * 2);
                 let left = flush_timeout.saturating_sub(started.elapsed());
-                export.shutdown(left.min(flush_timeout / 5 * 4));
+                export.shutdown(left.clamp(flush_timeout / 5 * 2, flush_timeout / 5 * 4));
             });
             tokio::select! {
                 _ = &mut flushed => {}
@@ -105,6 +119,22 @@ fn announce_drain(open_requests: usize, drain: Duration) {
             "stopping; open requests ({open_requests}) get {drain} to finish, or until a second signal"
         );
     }
+}
+
+fn remind_of_drain(open_requests: usize, live: &LiveRequests, end: Instant) {
+    let oldest = live.snapshot(Instant::now()).into_iter().max_by_key(|request| request.age);
+    let oldest = oldest.map(|OpenRequest { age, model, .. }| {
+        let model = model.map(|model| format!(", to {},", printable(&model))).unwrap_or_default();
+        format!("; the oldest{model} began {} ago", format_duration(age.seconds() * 1e6))
+    });
+    let what = match open_requests {
+        0 => "clients to read their last replies".into(),
+        _ => {
+            format!("open requests and WebSockets ({open_requests}){}", oldest.unwrap_or_default())
+        }
+    };
+    let left = format_duration(end.saturating_duration_since(Instant::now()).as_micros() as f64);
+    tracing::info!("still waiting for {what}; {left} left, or until a second signal");
 }
 
 struct AdminTask {

@@ -131,6 +131,10 @@ impl NoteHelp {
                  no times of their own.",
                 advice(Remedy::NoBuffering, server),
             ),
+            Note::NotAnalysed => (
+                "A limit kept the prompt from being compared with all earlier ones.",
+                "If it is common, raise limits.prefix_memory and limits.tap_memory_total.",
+            ),
             Note::ContextTruncated => (
                 "The server cut the prompt to fit its context, and did not say so.",
                 advice(Remedy::LargerContext, server),

@@ -217,6 +217,55 @@ fn a_drain_waits_for_open_responses_and_not_for_an_idle_socket() {
 }
 
 #[test]
+fn a_drain_closes_a_socket_in_the_gap_between_two_responses_however_short() {
+    let server = RawServer::new();
+    let mut proxy = Streamtap::in_front_of(server.addr);
+    let [mut busy, mut idle] =
+        [(); 2].map(|()| Socket::open(&proxy, &server, "/v1/responses", false));
+    busy.create(json!({}));
+    proxy.signal(SIGTERM);
+    idle.client.until_closed();
+    busy.completed(None, 1);
+    busy.client.send(busy.client_frames.message(br#"{"type":"response.create"}"#));
+    assert_eq!(busy.server.until_closed().0, b"");
+    drop(busy);
+    proxy.wait();
+    assert_eq!(proxy.record()["outcome"], "completed");
+}
+
+#[test]
+fn an_upstream_that_owes_a_response_and_falls_silent_times_out() {
+    let server = RawServer::new();
+    let proxy = Launch::new(server.addr).config("[timeouts]\nupstream_idle = '500ms'").start();
+    let [mut idle, mut busy] =
+        [(); 2].map(|()| Socket::open(&proxy, &server, "/v1/responses", false));
+    busy.create(json!({}));
+    busy.client.until_closed();
+    let record = proxy.record();
+    assert_eq!(
+        (&record["outcome"], &record["error"]["code"]),
+        (&json!("timeout"), &json!("upstream_idle"))
+    );
+    idle.create(json!({}));
+    idle.completed(None, 1);
+    assert_eq!(proxy.records(2)[1]["outcome"], "completed");
+}
+
+#[test]
+fn a_client_that_does_not_read_is_named_in_the_error() {
+    use std::io::Write;
+
+    let server = RawServer::new();
+    let proxy = Launch::new(server.addr).config("[timeouts]\nsend = '200ms'").start();
+    let mut socket = Socket::open(&proxy, &server, "/v1/responses", false);
+    socket.create(json!({}));
+    let event = json!({"type": "response.output_text.delta", "delta": "a".repeat(3000)});
+    let wire = socket.server_frames.message(event.to_string().as_bytes());
+    while socket.server.tcp().write_all(&wire).is_ok() {}
+    assert_eq!(proxy.record()["error"]["code"], "send_timeout");
+}
+
+#[test]
 fn what_cannot_be_read_still_passes_and_leaves_a_note() {
     let huge = [&[0x81, 127][..], &(8u64 << 30).to_be_bytes(), &[b' '; 100_000]].concat();
     let bomb = FrameWriter::new(false, true, usize::MAX).message(&vec![b' '; 16 << 20]);

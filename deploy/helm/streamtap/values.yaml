@@ -26,7 +26,7 @@ shutdown:
   # Kubernetes routes to a pod for a few seconds after it has signalled it.
   delaySeconds: 5
   # Make this as long as your longest reply.
-  drainSeconds: 300
+  drainSeconds: 600
 
 # Writes each request's record to stdout, as JSON.
 logRequests: false

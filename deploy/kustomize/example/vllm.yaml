@@ -17,7 +17,7 @@ spec:
       # Else the Service below sets VLLM_PORT to a URL, with which vLLM refuses to start.
       enableServiceLinks: false
       # vLLM's shutdown timeout, and then time for the sidecar to flush its telemetry.
-      terminationGracePeriodSeconds: 90
+      terminationGracePeriodSeconds: 630
       containers:
         - name: vllm
           image: vllm/vllm-openai:latest
@@ -25,7 +25,7 @@ spec:
             - --model=Qwen/Qwen3-0.6B
             - --reasoning-parser=qwen3
             # Seconds for open requests to finish after SIGTERM. The default, 0, aborts them.
-            - --shutdown-timeout=60
+            - --shutdown-timeout=600
           ports:
             - name: http
               containerPort: 8000

@@ -1,17 +1,26 @@
 //! A least-recently-used map that is bounded in bytes.
 
+use std::time::Instant;
+
 use ahash::RandomState;
 use lru::LruCache;
 
 pub trait HeapSize {
     /// The bytes that the value owns outside itself.
     fn heap_bytes(&self) -> usize;
+
+    /// When the value was last used, if a later request would miss it.
+    fn last_used(&self) -> Option<Instant> {
+        None
+    }
 }
 
 pub struct BoundedLru<V> {
     entries: LruCache<u64, V, RandomState>,
     bytes: usize,
     max_bytes: usize,
+    /// The latest use of anything that had to make room.
+    pub forgotten_until: Option<Instant>,
 }
 
 impl<V: HeapSize> BoundedLru<V> {
@@ -20,7 +29,12 @@ impl<V: HeapSize> BoundedLru<V> {
     const ENTRY_BYTES: usize = size_of::<V>() + 40 + 80;
 
     pub fn new(max_bytes: usize) -> Self {
-        Self { entries: LruCache::unbounded_with_hasher(RandomState::new()), bytes: 0, max_bytes }
+        Self {
+            entries: LruCache::unbounded_with_hasher(RandomState::new()),
+            bytes: 0,
+            max_bytes,
+            forgotten_until: None,
+        }
     }
 
     pub fn peek(&self, key: u64) -> Option<&V> {
@@ -82,6 +96,7 @@ impl<V: HeapSize> BoundedLru<V> {
             && let Some((_, value)) = self.entries.pop_lru()
         {
             self.bytes -= Self::bytes_of(&value);
+            self.forgotten_until = self.forgotten_until.max(value.last_used());
         }
     }
 }

@@ -43,6 +43,10 @@ struct PrefixEntry {
 }
 
 impl HeapSize for PrefixEntry {
+    fn last_used(&self) -> Option<Instant> {
+        self.uses.iter().map(|used| used.last.1).max()
+    }
+
     fn heap_bytes(&self) -> usize {
         if self.uses.spilled() { self.uses.capacity() * size_of::<EngineUse>() } else { 0 }
     }
@@ -82,6 +86,10 @@ impl PrefixIndex {
 
     pub fn bytes(&self) -> usize {
         self.0.bytes()
+    }
+
+    pub fn forgotten_until(&self) -> Option<Instant> {
+        self.0.forgotten_until
     }
 
     pub fn find(

@@ -45,6 +45,11 @@ impl Arrival<'_> {
         }
     }
 
+    /// Whether an earlier request must have come before it.
+    pub fn has_history(&self) -> bool {
+        self.previous_response.is_some() || assistant_turns(self.messages()).next().is_some()
+    }
+
     /// Lets later requests find this one.
     pub fn register(&self, placement: &Placement, store: &mut TurnStore) {
         let scope = self.scope();

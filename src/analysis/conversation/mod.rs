@@ -47,12 +47,16 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(65);
 /// A client's next attempt can arrive before its close of the last one does.
 const RETRY_OVERLAP: Duration = Duration::from_millis(100);
 
+/// Few caches keep a prompt for longer, so what was forgotten before then is seldom missed.
+const USUAL_CACHE_LIFETIME: Duration = Duration::from_mins(10);
+
 /// A request that has had no output yet.
 struct WaitingRequest {
     claim: Option<SessionClaim>,
     previous_response: Option<u64>,
     has_stored_history: bool,
     credential: u32,
+    is_over_limit: bool,
     /// Without any stored history.
     outline: Option<Outline>,
 }
@@ -64,6 +68,8 @@ struct PlacedRequest {
     previous: Option<(TraceId, Option<Instant>)>,
     lookup: Option<Lookup>,
     was_processed: bool,
+    /// A limit kept its prompt from being read, or what came before it from being remembered.
+    is_over_limit: bool,
 }
 
 pub struct ConversationAnalyzer {
@@ -128,6 +134,14 @@ impl ConversationAnalyzer {
             arrival.register(&placement, &mut self.turns);
         }
         let previous = placement.previous.and_then(|id| self.turns.get(id));
+        let was_forgotten = match previous {
+            Some(turn) => self.index.forgotten_until() > Some(turn.first_output),
+            None => {
+                let is_recent = |until| request.start < until + USUAL_CACHE_LIFETIME;
+                arrival.has_history() && self.turns.forgotten_until().is_some_and(is_recent)
+            }
+        };
+        let is_over_limit = waiting.is_over_limit || was_forgotten;
         let lookup = waiting.outline.map(|outline| {
             let history = match previous.and_then(|turn| turn.prompt.as_ref()) {
                 _ if !waiting.has_stored_history => StoredHistory::None,
@@ -151,8 +165,13 @@ impl ConversationAnalyzer {
             }
         });
         let previous = previous.map(|turn| (turn.trace_id, turn.end));
-        let placed =
-            PlacedRequest { placement, previous, lookup, was_processed: processed.is_some() };
+        let placed = PlacedRequest {
+            placement,
+            previous,
+            lookup,
+            was_processed: processed.is_some(),
+            is_over_limit,
+        };
         if let Some(at) = processed {
             self.remember(request, &placed, at);
         }
@@ -303,6 +322,7 @@ impl Analyzer for ConversationAnalyzer {
             previous_response,
             has_stored_history,
             credential,
+            is_over_limit,
             ..
         } = std::mem::take(&mut request.conversation);
         let model = request.model.as_deref();
@@ -319,6 +339,7 @@ impl Analyzer for ConversationAnalyzer {
             previous_response,
             has_stored_history,
             credential,
+            is_over_limit,
             outline,
         };
         self.waiting.insert(request.span_id, waiting);
@@ -338,6 +359,7 @@ impl Analyzer for ConversationAnalyzer {
         self.fill_session(request, &placed, record);
         self.fill_prefix(request, &placed, record);
         self.note_repeat(request, &placed, record);
+        record.notes.set(Note::NotAnalysed, placed.is_over_limit);
         self.turns.modify(request.span_id, |turn| {
             (turn.end, turn.input_tokens) = (Some(end), prompt_counts(record).input);
         });

@@ -50,6 +50,10 @@ impl Turn {
 }
 
 impl HeapSize for Turn {
+    fn last_used(&self) -> Option<Instant> {
+        self.next.is_none().then_some(self.first_output)
+    }
+
     fn heap_bytes(&self) -> usize {
         /// The counts of an `Arc`, and the allocator's header and rounding.
         const OVERHEAD: usize = 48;
@@ -114,6 +118,10 @@ impl TurnStore {
 
     pub fn bytes(&self) -> usize {
         self.turns.bytes() + self.keys.bytes()
+    }
+
+    pub fn forgotten_until(&self) -> Option<Instant> {
+        self.turns.forgotten_until
     }
 
     pub fn get(&self, id: SpanId) -> Option<&Turn> {

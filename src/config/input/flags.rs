@@ -184,7 +184,7 @@ pub const FLAGS: &[Flag] = &[
         value_name: Some("TIME"),
         key: &["shutdown", "drain"],
         heading: "Process",
-        help: "How long requests in flight may take to finish at shutdown [default: 24s]",
+        help: "How long requests in flight may take to finish at shutdown [default: 10m]",
     },
 ];
 

@@ -8,6 +8,7 @@ use http::{HeaderName, Uri};
 use super::{ValueParser, must_be, quoted};
 use crate::config::input::Node;
 use crate::config::{UpstreamUrl, UrlError};
+use crate::secrets::mask_base_path;
 
 /// Where to listen.
 pub struct AddressParser;
@@ -95,7 +96,7 @@ impl ValueParser for EndpointParser {
     fn to_toml(&self, url: &EndpointUrl) -> String {
         let scheme = url.tls.map_or("", |tls| if tls { "https://" } else { "http://" });
         let path = if url.path == "/" { "" } else { &url.path };
-        quoted(&format!("{scheme}{}{path}", url.authority))
+        quoted(&format!("{scheme}{}{}", url.authority, mask_base_path(path)))
     }
 }
 

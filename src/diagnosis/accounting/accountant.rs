@@ -11,12 +11,16 @@ use super::occupancy::Occupancy;
 use super::queue::Wait;
 use super::truncation::Truncations;
 use super::visit::{Arrival, Visit, name_hash};
-use crate::record::{Breakdown, Note, Record, SpanId, WaitedFor};
+use crate::record::{Breakdown, Micros, Note, Record, SpanId, WaitedFor};
 use crate::record::{ServerKind, is_hosted};
 
 const MAX_UPSTREAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// Of one upstream, by replica and model.
 const MAX_ENGINES: NonZeroUsize = NonZeroUsize::new(128).unwrap();
+
+/// A small model loads in less than the time that is a cold start on any engine.
+const MIN_COLD_LOAD: Micros = Micros::from_millis(250);
+const MIN_COLD_TO_WARM: f64 = 8.0;
 
 /// Tells the caller's upstreams apart.
 pub type UpstreamKey = u64;
@@ -40,6 +44,8 @@ struct Upstream {
 struct Engine {
     model: EngineModel,
     slots: Option<u32>,
+    /// The shortest load time that it has reported, which is that of a model in memory.
+    warm_load: Option<Micros>,
 }
 
 impl Default for Accountant {
@@ -111,6 +117,7 @@ impl Accountant {
         let mut estimate = Estimate::default();
         // A hosted API serves others too, so the requests that pass here explain nothing.
         if let Some(visit) = Visit::of(record).filter(|_| !is_hosted) {
+            upstream.engine(&visit).note_cold_start(record);
             if upstream.occupancy.neighbors(&visit, neighbors) {
                 estimate = upstream.estimate(record, &visit, neighbors);
             }
@@ -125,7 +132,21 @@ impl Accountant {
     }
 }
 
+impl Engine {
+    fn note_cold_start(&mut self, record: &mut Record) {
+        let Some(load) = record.server.load_ms.filter(|&load| load > Micros::ZERO) else { return };
+        let warm = *self.warm_load.insert(self.warm_load.map_or(load, |warm| warm.min(load)));
+        if load >= MIN_COLD_LOAD && load.seconds() >= MIN_COLD_TO_WARM * warm.seconds() {
+            record.notes.insert(Note::ColdStart);
+        }
+    }
+}
+
 impl Upstream {
+    fn engine(&mut self, visit: &Visit) -> &mut Engine {
+        self.engines.get_or_insert_mut((visit.replica, visit.model), Engine::default)
+    }
+
     fn estimate(
         &mut self,
         record: &mut Record,

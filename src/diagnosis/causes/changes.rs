@@ -84,7 +84,7 @@ fn whole_duration(entry: &Entry) -> Option<f64> {
 }
 
 fn prompt(entry: &Entry) -> Option<f64> {
-    Some(entry.profile.input_tokens.into())
+    Some((entry.profile.input_tokens + entry.cut_tokens).into())
 }
 
 /// The rows are in the order of their starts. `onsets` are the moments at which losses began.

@@ -213,6 +213,37 @@ fn errors_rank_high_however_quick_and_come_commonest_first() {
 }
 
 #[test]
+fn trouble_that_has_ended_says_when_and_trouble_that_goes_on_does_not() {
+    let outage = |until: f64| {
+        let mut records = healthy();
+        let is_hit = |it: &&mut Record| (second(INCIDENT)..second(until)).contains(&it.start);
+        for record in records.iter_mut().filter(is_hit) {
+            fail(record, 502, "upstream_unreachable");
+            record.outcome = Outcome::Unreachable;
+        }
+        first(&records)
+    };
+    let over = outage(60.0);
+    assert!((over.until.unwrap().as_second() - second(60.0).as_second()).abs() <= 2);
+    assert!(over.text.contains("not happened since") && over.text.contains("restart"));
+    assert_eq!(outage(1000.0).until, None);
+    assert_eq!(first(&long_prompts()).until, None);
+}
+
+#[test]
+fn a_quick_load_is_cold_only_beside_the_same_model_s_warm_ones() {
+    let is_cold = |loads: [u64; 3]| {
+        let mut records = healthy()[..3].to_vec();
+        records
+            .iter_mut()
+            .zip(loads)
+            .for_each(|(it, load)| it.server.load_ms = Some(Micros::from_millis(load)));
+        settled(&records).iter().any(|record| record.notes.contains(Note::ColdStart))
+    };
+    assert_eq!([[25, 25, 370], [25, 25, 190], [300, 250, 450]].map(is_cold), [true, false, false]);
+}
+
+#[test]
 fn a_hang_outranks_a_few_errors() {
     let mut records = healthy();
     records.iter_mut().step_by(70).for_each(|record| fail(record, 500, "server_error"));

@@ -20,7 +20,7 @@ fn failure(entry: &Entry) -> String {
         (Outcome::HttpError, Some(status)) => format!("status {status}"),
         (outcome, _) => outcome.to_string(),
     };
-    let is_news = |kind: &&String| !what.ends_with(kind.as_str());
+    let is_news = |kind: &&String| !what.ends_with(kind.as_str()) && !kind.ends_with(&what);
     kind.filter(is_news)
         .map_or(what.clone(), |kind| format!("{what} {}", clip(kind, MAX_TYPE_BYTES)))
 }
@@ -59,6 +59,9 @@ pub fn errors(case: &Case) -> Words {
         Some((Outcome::HttpError, _)) => {
             "Look in the log of the server, or of its gateway, at those times."
         }
+        Some((Outcome::Unreachable, _)) if case.until().is_some() => {
+            "The server is back, so look in its log for a crash or a restart at that time."
+        }
         Some((outcome, _)) => OutcomeHelp::from(outcome).action,
         None => "",
     };
@@ -95,7 +98,7 @@ pub fn context_truncated(case: &Case) -> Words {
     let cut = median(entries().map(|it| it.cut_tokens.into())).unwrap_or(0.0);
     let most = entries().map(|it| it.profile.input_tokens as u64).max().unwrap_or(0);
     let evidence = format!(
-        "It counted at most {} tokens, which is too few for their text, so the model missed an \
+        "The server counted at most {} tokens, which is too few for their text, so the model missed an \
          estimated {} tokens of each.",
         count(most),
         roughly(cut)

@@ -68,11 +68,12 @@ pub fn finding(case: &Case, change: Option<&Change>, all_requests: f64) -> Strin
     let requests = counted(case.requests().round() as u64, "request");
     let share = percent((case.requests() / all_requests).min(1.0));
     let since = case.since.map(|since| format!("From {}, ", clock(since))).unwrap_or_default();
+    let ended = case.until().map(|end| format!("It has not happened since {}.", clock(end)));
     let cost =
         (case.time() >= 100.0).then(|| format!(", which cost about {} in all", span(case.time())));
     let first = format!("{since}{requests} ({share}) {event}{}.", cost.unwrap_or_default());
     let meanwhile = change.map(changes::meanwhile).unwrap_or_default();
-    let sentences = [first, meanwhile, evidence, advice];
+    let sentences = [first, meanwhile, ended.unwrap_or_default(), evidence, advice];
     Vec::from_iter(sentences.into_iter().filter(|it| !it.is_empty())).join(" ")
 }
 

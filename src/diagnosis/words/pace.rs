@@ -24,7 +24,7 @@ pub fn slower_engine(case: &Case) -> Words {
         span(step),
         span(usual)
     );
-    let event = format!("took {} as long for the same work as at other times", times(factor));
+    let event = format!("took {} as long for each token as at other times", times(factor));
     Words::new(event, [Some(evidence), place(case)], advice(Remedy::Machine, case.server()))
 }
 

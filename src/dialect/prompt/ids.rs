@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::layout::IdField;
 use crate::digest::{ConversationFacts, SessionClaim, hash_bytes};
 use crate::record::SessionSource;
+use crate::secrets::as_id;
 use crate::tap::Json;
 use crate::text::clip;
 
@@ -19,8 +20,7 @@ pub struct BodyIds {
 impl BodyIds {
     pub fn set(&mut self, field: IdField, value: &[u8], max_bytes: usize) {
         let value = String::from_utf8_lossy(value);
-        let id =
-            |id: &str| Some(clip(id.trim(), max_bytes)).filter(|id| !id.is_empty()).map(Arc::from);
+        let id = |id: &str| as_id(id).map(|id| Arc::from(clip(id, max_bytes)));
         match field {
             IdField::Session | IdField::Conversation | IdField::StoredConversation => {
                 self.has_stored_history |= field == IdField::StoredConversation;

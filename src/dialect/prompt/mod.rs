@@ -40,6 +40,7 @@ impl PromptReader {
         if !builder.is_abandoned() && memory.take(growth) {
             self.charged += growth;
         } else {
+            builder.is_over_limit |= !builder.is_abandoned();
             builder.abandon();
             memory
                 .give_back(std::mem::replace(&mut self.charged, UNCHARGED_BYTES) - UNCHARGED_BYTES);
@@ -50,6 +51,7 @@ impl PromptReader {
         let digest = self.visitor.builder.finish().filter(|_| self.walker.is_complete());
         ConversationFacts {
             digest,
+            is_over_limit: self.visitor.builder.is_over_limit,
             media: self.visitor.media,
             ..std::mem::take(&mut self.visitor.ids).into_facts()
         }

@@ -207,5 +207,6 @@ fn a_session_is_taken_from_the_body_and_a_person_is_not() {
     let person =
         json!({ "user": "u", "prompt_cache_key": "k", "metadata": { "user_id": "alice" } });
     assert_eq!(session(person), None);
-    assert_eq!(session(json!({ "conversation": "é".repeat(9000) })).unwrap().len(), 128 + 2);
+    assert_eq!(session(json!({ "conversation": "e".repeat(9000) })).unwrap().len(), 128 + 2);
+    assert_eq!(session(json!({ "conversation": "My blood test came back" })), None);
 }

@@ -11,6 +11,7 @@ use crate::dialect::{
 };
 use crate::measure::{StreamState, TextScans, Transcript};
 use crate::record::{Api, ErrorInfo, Micros, Modality, Note};
+use crate::secrets::mask;
 use crate::tap::{Frame, Json, MemoryReservation, Reduced, Reducer, Template, Text};
 
 #[repr(C)] // What every event touches comes first and together: with many streams, caches are cold.
@@ -278,14 +279,15 @@ impl Reader {
             return false;
         }
         if self.id.is_none() {
-            self.id = event.id.map(|id| id.clipped(config.label_length).into());
+            self.id = event.id.map(|id| mask(&id.clipped(config.label_length)).into());
         }
         if self.model.is_none() {
             self.model =
                 event.model.map(|model| model_name(&model.decode(), config.label_length).into());
         }
         if self.provider.is_none() && self.state != ReaderState::Output {
-            self.provider = event.provider.map(|name| name.clipped(config.label_length).into());
+            self.provider =
+                event.provider.map(|name| mask(&name.clipped(config.label_length)).into());
         }
         let caching = match payload {
             Payload::Event => self.filter.apply(self.dialect.api, &mut event),

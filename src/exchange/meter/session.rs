@@ -9,6 +9,7 @@ use percent_encoding::percent_decode;
 use crate::config::Settings;
 use crate::digest::SessionClaim;
 use crate::record::SessionSource;
+use crate::secrets::as_id;
 use crate::text::clip;
 
 /// The headers in which well-known clients and gateways send a session's id, by precedence.
@@ -93,8 +94,8 @@ impl SessionHeaders {
     pub fn claim(&self, headers: &HeaderMap) -> Option<SessionClaim> {
         headers.keys().find(|&name| self.candidates.contains(name))?;
         let id = |bytes: &[u8]| {
-            let text = String::from_utf8_lossy(bytes.trim_ascii());
-            Some(clip(&text, self.max_id)).filter(|id| !id.is_empty()).map(Arc::from)
+            let text = String::from_utf8_lossy(bytes);
+            as_id(&text).map(|id| Arc::from(clip(id, self.max_id)))
         };
         let value = |name: &str| id(headers.get(name)?.as_bytes());
         let configured = self.sessions.iter().find_map(|name| value(name.as_str()));
@@ -162,7 +163,7 @@ mod tests {
             (&[("x-session-id", "child"), ("x-parent-session-id", "s")], "header s child"),
             (&[("x-correlation-id", "c"), ("user-agent", "aiperf/0.13.0")], "header c -"),
             (&[("session-id", "s"), ("x-run", " r "), ("x-step", "t")], "header r t"),
-            (&[("baggage", "user.id=u, session.id = a%20b;p=1")], "baggage a b -"),
+            (&[("baggage", "user.id=u, session.id = a%2Fb;p=1")], "baggage a/b -"),
             (&[("baggage", "session.id=b"), ("session-id", "s")], "header s -"),
             (&[("session-id", "0123456789")], "header 01234567 -"),
         ];

@@ -17,7 +17,7 @@ use super::meter::{MAX_CHEAP_EVENT_BYTES, MAX_INFLATED_PER_READ, note_for};
 use super::offload::Offloadable;
 use super::{EndReason, MeasureContext, Meter, ObserverFactory};
 use crate::dialect::{ENVELOPE, Envelope, MessageRole};
-use crate::proxy::{Observer, Side, TunnelObserver};
+use crate::proxy::{ExchangeEnd, Failure, Observer, Side, TunnelObserver};
 use crate::record::Note;
 use crate::tap::{BoundedBuf, MemoryReservation, MessagePart, MessageReader, Reduced, Reducer};
 
@@ -110,6 +110,17 @@ impl TunnelObserver for WebSocketObserver {
 
     fn is_idle(&mut self) -> bool {
         self.messages.lanes.is_empty() && self.messages.request.is_none()
+    }
+
+    fn timed_out(&mut self, at: Instant, failure: &Failure) {
+        self.resume();
+        self.messages.end_request(at, false, &mut self.memory);
+        let lanes = &mut self.messages.lanes;
+        lanes.factory.warn_of(ExchangeEnd::Failed(failure));
+        let endings = Vec::from_iter(lanes.observers().map(|it| it.note_failure(failure)));
+        if let Some(&ending) = endings.first() {
+            lanes.end_all(at, ending);
+        }
     }
 
     fn closed(&mut self, at: Instant, by: Option<Side>) {

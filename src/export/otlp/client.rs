@@ -1,21 +1,19 @@
 //! The client for one signal's collector, over either transport.
-//!
-//! The SDK's exporters consume their batch and reduce a failure to a string. Retrying needs the
-//! batch and the collector's delay, so requests are sent from here.
 
 use std::error::Error;
 use std::fmt;
 
-use bytes::Bytes;
 use http::uri::Scheme;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri};
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 
 use super::grpc::GrpcTransport;
 use super::http::HttpTransport;
-use super::response::{OtlpError, PartialSuccess, root_cause};
+use super::response::{Reply, root_cause};
 use super::tls;
 use crate::config::{OtlpProtocol, OtlpTarget};
 use crate::export::error::ExportError;
+use crate::secrets::mask;
 use crate::text::clip;
 
 const MAX_COLLECTOR_MESSAGE_BYTES: usize = 400;
@@ -24,27 +22,26 @@ const MIN_SECRET_BYTES: usize = 6;
 
 /// It must be created and used inside a tokio runtime.
 pub struct OtlpClient {
-    transport: OtlpTransport,
-    uri: Uri,
-    protocol: OtlpProtocol,
+    pub transport: OtlpTransport,
+    name: String,
     /// What must not be printed if the collector quotes it.
     secrets: Vec<String>,
 }
 
-enum OtlpTransport {
+pub enum OtlpTransport {
     Grpc(GrpcTransport),
     Http(HttpTransport),
 }
 
 impl OtlpClient {
-    pub fn new(target: &OtlpTarget, grpc_method: &'static str) -> Result<Self, ExportError> {
+    pub fn new(target: &OtlpTarget) -> Result<Self, ExportError> {
         let (uri, headers) = (parse_uri(target)?, parse_headers(target)?);
         let host = uri.host().unwrap_or_default().trim_matches(['[', ']']);
         let setup_error = |error: &dyn Error| ExportError::Otlp(root_cause(error));
         let transport = if target.protocol == OtlpProtocol::Grpc {
             let tls = is_tls(&uri).then(|| tls::for_grpc(target)).transpose()?;
             let tls = tls.map(|config| config.domain_name(host));
-            let transport = GrpcTransport::new(target, uri.clone(), grpc_method, headers, tls);
+            let transport = GrpcTransport::new(target, uri.clone(), headers, tls);
             OtlpTransport::Grpc(transport.map_err(|error| setup_error(&error))?)
         } else {
             let tls = tls::for_http(target, is_tls(&uri))?;
@@ -55,7 +52,7 @@ impl OtlpClient {
         let tokens = target.headers.iter().filter_map(|(_, value)| value.0.rsplit(' ').next());
         let secrets = tokens.chain(uri.query()).filter(|secret| secret.len() >= MIN_SECRET_BYTES);
         let secrets = secrets.map(String::from).collect();
-        Ok(Self { transport, uri, protocol: target.protocol, secrets })
+        Ok(Self { transport, name: target.to_string(), secrets })
     }
 
     /// Finds the errors that [`Self::new`] would, without needing a runtime.
@@ -68,22 +65,22 @@ impl OtlpClient {
         Ok(())
     }
 
-    pub async fn send(&self, body: Bytes) -> Result<PartialSuccess, OtlpError> {
-        let mut result = match &self.transport {
-            OtlpTransport::Grpc(transport) => transport.send(body).await,
-            OtlpTransport::Http(transport) => transport.send(body).await,
-        };
-        let (Ok(PartialSuccess { message, .. }) | Err(OtlpError { message, .. })) = &mut result;
-        *message = self.sanitize(message);
-        result
+    /// `opentelemetry-otlp` takes only the SDK's own metrics, which cannot hold an exemplar or be
+    /// split to fit a size limit. So these go as the messages of `opentelemetry-proto`.
+    pub async fn send_metrics(&self, message: ExportMetricsServiceRequest) -> Reply {
+        match &self.transport {
+            OtlpTransport::Grpc(transport) => transport.send_metrics(message).await,
+            OtlpTransport::Http(transport) => transport.send_metrics(message).await,
+        }
     }
 
     /// Makes a collector's message one short line with no credential.
-    fn sanitize(&self, message: &str) -> String {
+    pub fn sanitize(&self, message: &str) -> String {
         let mut message = Vec::from_iter(message.split_whitespace()).join(" ");
         for secret in &self.secrets {
             message = message.replace(secret, "<hidden>");
         }
+        message = mask(&message).into();
         if message.len() > MAX_COLLECTOR_MESSAGE_BYTES {
             message = format!("{}…", clip(&message, MAX_COLLECTOR_MESSAGE_BYTES));
         }
@@ -91,13 +88,9 @@ impl OtlpClient {
     }
 }
 
-/// The URL without a password or query, which may be secret.
 impl fmt::Display for OtlpClient {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let authority = self.uri.authority().and_then(|all| all.as_str().rsplit('@').next());
-        let (scheme, path) = (self.uri.scheme_str().unwrap_or("http"), self.uri.path());
-        write!(f, "{scheme}://{}{}", authority.unwrap_or_default(), path.trim_end_matches('/'))?;
-        write!(f, " ({})", self.protocol.name())
+        f.write_str(&self.name)
     }
 }
 

@@ -1,17 +1,15 @@
-//! Sends one signal's messages in order, keeps them through an outage, and counts what is lost.
+//! Decides what follows from each attempt to export, says so, and counts what is lost.
 
-use std::collections::VecDeque;
-use std::io;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use super::client::OtlpClient;
 use super::env::millis_variable;
-use super::message::EncodedMessage;
-use super::response::{OtlpError, OtlpErrorKind, PartialSuccess};
+use super::response::{OtlpError, OtlpErrorKind, PartialSuccess, Reply};
 use crate::config::OtlpTarget;
 use crate::export::drops::{DropCounters, WARNING_INTERVAL};
 use crate::export::error::ExportError;
@@ -31,41 +29,39 @@ const SHUTDOWN_RETRY_TIME_IF_NEVER_DELIVERED: Duration = Duration::from_millis(5
 
 pub struct OtlpSignal {
     sink: &'static str,
-    grpc_method: &'static str,
     exporter_variable: &'static str,
     timeout_variable: &'static str,
 }
 
 pub const SPANS: OtlpSignal = OtlpSignal {
     sink: sink::SPANS,
-    grpc_method: "/opentelemetry.proto.collector.trace.v1.TraceService/Export",
     exporter_variable: "OTEL_TRACES_EXPORTER",
     timeout_variable: "OTEL_BSP_EXPORT_TIMEOUT",
 };
 pub const METRICS: OtlpSignal = OtlpSignal {
     sink: sink::METRICS,
-    grpc_method: "/opentelemetry.proto.collector.metrics.v1.MetricsService/Export",
     exporter_variable: "OTEL_METRICS_EXPORTER",
     timeout_variable: "OTEL_METRIC_EXPORT_TIMEOUT",
 };
 
-/// The messages must be sent again later.
+/// The message must be sent again.
 pub struct Retry {
-    pub delay: Duration,
-    /// The collector chose the delay.
-    throttled: bool,
+    pub at: Instant,
+    /// The collector chose the time.
+    pub throttled: bool,
 }
 
 pub struct Delivery {
     signal: OtlpSignal,
-    target: OtlpTarget,
-    client: Arc<OtlpClient>,
-    timeout: Duration,
-    messages: VecDeque<EncodedMessage>,
+    pub client: Arc<OtlpClient>,
+    pub timeout: Duration,
     /// Items that are neither delivered nor counted as dropped. Shutdown reads it.
     pub unsent: Arc<AtomicU64>,
     drops: Arc<DropCounters>,
     backoff: Duration,
+    throttled_until: Option<Instant>,
+    /// During the final flush, when it began or last delivered something.
+    last_progress: Option<Instant>,
     retry_warnings: Throttle,
     collector_warnings: Throttle,
     /// A warning announced an outage, so its end is announced too.
@@ -84,14 +80,14 @@ impl Delivery {
         drops.register(signal.sink, &[reason::EXPORT_FAILED]);
         let timeout = millis_variable(signal.timeout_variable).unwrap_or(target.timeout);
         Ok(Self {
-            client: Arc::new(OtlpClient::new(target, signal.grpc_method)?),
+            client: Arc::new(OtlpClient::new(target)?),
             signal,
-            target: target.clone(),
             timeout: timeout.min(target.timeout),
-            messages: VecDeque::new(),
             unsent: Arc::default(),
             drops: drops.clone(),
             backoff: MIN_BACKOFF,
+            throttled_until: None,
+            last_progress: None,
             retry_warnings: Throttle::new(WARNING_INTERVAL),
             collector_warnings: Throttle::new(WARNING_INTERVAL),
             outage_reported: false,
@@ -100,77 +96,81 @@ impl Delivery {
         })
     }
 
-    /// Queues the messages that `encode` makes. If it fails, `items` are counted as dropped.
-    pub fn enqueue(
-        &mut self,
-        items: u64,
-        encode: impl FnOnce(&OtlpTarget) -> io::Result<Vec<EncodedMessage>>,
-    ) {
-        let sink = self.signal.sink;
-        if let Ok(Ok(messages)) = catch_unwind(AssertUnwindSafe(|| encode(&self.target))) {
-            self.unsent.fetch_add(messages.iter().map(|message| message.items).sum(), Relaxed);
-            self.messages.extend(messages);
-        } else {
-            let message = format_args!("a bug in streamtap kept it from encoding {sink}");
-            self.drops.add_and_warn((sink, reason::PANIC), items, message);
+    /// Runs `send` with the timeout, in a task of its own so that a panic costs only that message.
+    /// The result is `None` after a panic.
+    pub fn attempt<F>(&self, send: F) -> impl Future<Output = Option<Reply>> + use<F>
+    where
+        F: Future<Output = Reply> + Send + 'static,
+    {
+        let timeout = self.timeout;
+        let task = tokio::spawn(tokio::time::timeout(timeout, send));
+        async move {
+            Some(task.await.ok()?.unwrap_or_else(|_| {
+                let message = format!("no response within {timeout:?}");
+                Err(OtlpError { kind: OtlpErrorKind::Timeout, message })
+            }))
         }
     }
 
-    /// Drops the queued messages, which newer ones replace.
-    pub fn discard(&mut self) {
-        let items = self.messages.drain(..).map(|message| message.items).sum();
+    /// Unless they are to be sent again, the `items` are now delivered or counted as dropped.
+    pub fn conclude(&mut self, reply: Option<Reply>, items: u64) -> Result<(), Retry> {
+        match reply {
+            Some(Ok(partial)) => self.on_delivered(partial),
+            Some(Err(error)) => match error.kind {
+                OtlpErrorKind::Retryable(delay) => {
+                    return Err(self.on_retryable(&error.message, delay));
+                }
+                OtlpErrorKind::Timeout => return Err(self.on_retryable(&error.message, None)),
+                _ => self.on_rejected(&error, items),
+            },
+            None => {
+                let key = (self.signal.sink, reason::PANIC);
+                self.drops.add_and_warn(key, items, "the OTLP client panicked");
+            }
+        }
+        self.unsent.fetch_sub(items, Relaxed);
+        self.backoff = MIN_BACKOFF;
+        self.last_progress = self.last_progress.map(|_| Instant::now());
+        Ok(())
+    }
+
+    /// Drops items that keep failing while others get through.
+    pub fn give_up(&mut self, items: u64) {
+        let message = "it keeps failing one of them, and accepts the others".into();
+        self.on_rejected(&OtlpError { kind: OtlpErrorKind::Permanent, message }, items);
+        self.unsent.fetch_sub(items, Relaxed);
+    }
+
+    /// Drops items that newer ones replace.
+    pub fn discard(&mut self, items: u64) {
         self.unsent.fetch_sub(items, Relaxed);
         self.drops.add((self.signal.sink, reason::EXPORT_FAILED), items);
     }
 
-    /// Sends the queued messages, up to the first that fails in a way that a retry can fix.
-    pub async fn send(&mut self) -> Result<(), Retry> {
-        while let Some(EncodedMessage { body, items }) = self.messages.front() {
-            let (client, body, items) = (self.client.clone(), body.clone(), *items);
-            // A task of its own, so that a panic costs one message and not all later ones.
-            let attempt =
-                tokio::time::timeout(self.timeout, async move { client.send(body).await });
-            match tokio::spawn(attempt).await {
-                Ok(Ok(Ok(partial))) => self.on_delivered(partial),
-                Ok(Ok(Err(OtlpError { kind: OtlpErrorKind::Retryable(delay), message }))) => {
-                    return Err(self.on_retryable(&message, delay));
-                }
-                Ok(Ok(Err(error))) => self.on_rejected(&error, items),
-                Ok(Err(_)) => {
-                    let cause = format!("no response within {:?}", self.timeout);
-                    return Err(self.on_retryable(&cause, None));
-                }
-                Err(_) => {
-                    let key = (self.signal.sink, reason::PANIC);
-                    self.drops.add_and_warn(key, items, "the OTLP client panicked");
-                }
-            }
-            self.messages.pop_front();
-            self.unsent.fetch_sub(items, Relaxed);
-            self.backoff = MIN_BACKOFF;
-        }
-        Ok(())
+    /// The time for which the collector asked, if that is still to come.
+    pub fn not_before(&self) -> Option<Instant> {
+        self.throttled_until.filter(|&until| until > Instant::now())
     }
 
-    /// Sends without waiting out a long outage, and returns whether the queue is now empty.
-    pub async fn send_at_shutdown(&mut self) -> bool {
-        let start = Instant::now();
-        while let Err(retry) = self.send().await {
-            let delay = if retry.throttled { retry.delay } else { MIN_BACKOFF };
-            let limit = match self.ever_delivered {
-                true => SHUTDOWN_RETRY_TIME,
-                false => SHUTDOWN_RETRY_TIME_IF_NEVER_DELIVERED,
-            };
-            if start.elapsed() + delay > limit {
-                return false;
-            }
-            tokio::time::sleep(delay).await;
-        }
-        true
+    /// Ends the backoff, and returns when the final flush may begin.
+    pub fn begin_shutdown(&mut self) -> Instant {
+        let now = Instant::now();
+        self.last_progress = Some(now);
+        self.not_before().unwrap_or(now)
+    }
+
+    /// Whether the final flush waits for an attempt at that time. It does not wait out an outage.
+    pub fn is_worth_waiting(&self, at: Instant) -> bool {
+        let limit = match self.ever_delivered {
+            true => SHUTDOWN_RETRY_TIME,
+            false => SHUTDOWN_RETRY_TIME_IF_NEVER_DELIVERED,
+        };
+        self.last_progress.is_none_or(|since| at <= since + limit)
     }
 
     fn on_delivered(&mut self, PartialSuccess { rejected, message }: PartialSuccess) {
         let (sink, client) = (self.signal.sink, &self.client);
+        let message = client.sanitize(&message);
         if self.outage_reported {
             tracing::info!("{client} is receiving {sink} again");
         }
@@ -187,18 +187,25 @@ impl Delivery {
     fn on_retryable(&mut self, cause: &str, requested: Option<Duration>) -> Retry {
         if self.retry_warnings.allow() {
             let (sink, client) = (self.signal.sink, &self.client);
+            let cause = client.sanitize(cause);
             tracing::warn!("cannot send {sink} to {client}, and will retry: {cause}");
             self.outage_reported = true;
         }
         // The jitter keeps replicas from all returning at the same moment.
         let backoff = self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
         self.backoff = (self.backoff * 2).min(MAX_BACKOFF);
+        let backoff = if self.last_progress.is_some() { MIN_BACKOFF } else { backoff };
         let requested = requested.unwrap_or_default().min(MAX_RETRY_AFTER);
-        Retry { delay: backoff.max(requested), throttled: !requested.is_zero() }
+        let (at, throttled) = (Instant::now() + backoff.max(requested), !requested.is_zero());
+        if throttled {
+            self.throttled_until = Some(at);
+        }
+        Retry { at: self.not_before().map_or(at, |until| until.max(at)), throttled }
     }
 
     fn on_rejected(&mut self, OtlpError { kind, message: cause }: &OtlpError, items: u64) {
         let (OtlpSignal { sink, exporter_variable, .. }, client) = (&self.signal, &self.client);
+        let cause = client.sanitize(cause);
         if *kind == OtlpErrorKind::NotFound && !self.ever_delivered {
             self.drops.add((sink, reason::UNSUPPORTED), items);
             if !self.unsupported {

@@ -1,33 +1,31 @@
-//! OTLP over gRPC.
+//! The connection to a collector over gRPC.
 
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes};
-use http::uri::PathAndQuery;
 use http::{HeaderMap, Uri};
-use tonic::client::Grpc;
-use tonic::codec::{Codec, CompressionEncoding, DecodeBuf, Decoder, EncodeBuf, Encoder};
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::collector::metrics::v1::metrics_service_client::MetricsServiceClient;
+use tonic::Request;
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
-use tonic::{Request, Status};
 
-use super::response::{OtlpError, PartialSuccess};
+use super::response::{OtlpError, PartialSuccess, Reply};
 use crate::config::OtlpTarget;
 
 /// By default, gRPC servers disconnect a client that pings more often than every five minutes.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(330);
 
 pub struct GrpcTransport {
-    client: Grpc<Channel>,
-    method: &'static str,
-    metadata: MetadataMap,
+    pub channel: Channel,
+    pub metadata: MetadataMap,
+    gzip: bool,
 }
 
 impl GrpcTransport {
     pub fn new(
         target: &OtlpTarget,
         uri: Uri,
-        method: &'static str,
         headers: HeaderMap,
         tls: Option<ClientTlsConfig>,
     ) -> Result<Self, tonic::transport::Error> {
@@ -37,58 +35,19 @@ impl GrpcTransport {
         }
         // Without pings, a collector that vanished would hold the one connection forever.
         let channel = endpoint.http2_keep_alive_interval(KEEP_ALIVE_INTERVAL).connect_lazy();
-        let mut client = Grpc::new(channel);
-        if target.gzip {
-            client = client.send_compressed(CompressionEncoding::Gzip);
-        }
-        Ok(Self { client, method, metadata: MetadataMap::from_headers(headers) })
+        Ok(Self { channel, metadata: MetadataMap::from_headers(headers), gzip: target.gzip })
     }
 
-    pub async fn send(&self, body: Bytes) -> Result<PartialSuccess, OtlpError> {
-        let mut client = self.client.clone();
-        client.ready().await.map_err(|error| OtlpError::network(&error))?;
-        let mut request = Request::new(body);
+    pub async fn send_metrics(&self, message: ExportMetricsServiceRequest) -> Reply {
+        let mut client = MetricsServiceClient::new(self.channel.clone());
+        if self.gzip {
+            // grpc-go answers in the encoding of the request.
+            client = client.send_compressed(Gzip).accept_compressed(Gzip);
+        }
+        let mut request = Request::new(message);
         *request.metadata_mut() = self.metadata.clone();
-        match client.unary(request, PathAndQuery::from_static(self.method), BytesCodec).await {
-            Ok(response) => Ok(PartialSuccess::from_protobuf(response.get_ref())),
-            Err(status) => Err(OtlpError::from_grpc(&status)),
-        }
-    }
-}
-
-/// Passes on messages that are already encoded.
-struct BytesCodec;
-
-impl Codec for BytesCodec {
-    type Encode = Bytes;
-    type Decode = Bytes;
-    type Encoder = Self;
-    type Decoder = Self;
-
-    fn encoder(&mut self) -> Self {
-        Self
-    }
-
-    fn decoder(&mut self) -> Self {
-        Self
-    }
-}
-
-impl Encoder for BytesCodec {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn encode(&mut self, message: Bytes, buffer: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        buffer.put(message);
-        Ok(())
-    }
-}
-
-impl Decoder for BytesCodec {
-    type Item = Bytes;
-    type Error = Status;
-
-    fn decode(&mut self, buffer: &mut DecodeBuf<'_>) -> Result<Option<Bytes>, Status> {
-        Ok(Some(buffer.copy_to_bytes(buffer.remaining())))
+        let response = client.export(request).await.map_err(|it| OtlpError::from_grpc(&it))?;
+        let partial = response.into_inner().partial_success.unwrap_or_default();
+        Ok(PartialSuccess::new(partial.rejected_data_points, partial.error_message))
     }
 }

@@ -1,22 +1,29 @@
-//! OTLP over HTTP, with protobuf or JSON bodies.
+//! The connection to a collector over HTTP, with protobuf or JSON bodies.
 
+use std::io::{self, Write};
 use std::net::IpAddr;
 
 use bytes::Bytes;
+use flate2::write::GzEncoder;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use http::{HeaderMap, HeaderValue, Response};
 use http_body_util::{BodyExt, Limited};
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use prost::Message;
 
-use super::response::{self, OtlpError, PartialSuccess};
+use super::response::{self, OtlpError, OtlpErrorKind, Reply};
 use crate::config::{OtlpProtocol, OtlpTarget};
 
 /// A collector's response is a few bytes, or an error page.
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
+#[derive(Debug, Clone)]
 pub struct HttpTransport {
     client: reqwest::Client,
     url: String,
     headers: HeaderMap,
+    is_json: bool,
+    gzip: bool,
 }
 
 impl HttpTransport {
@@ -34,19 +41,37 @@ impl HttpTransport {
         if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
             client = client.no_proxy();
         }
-        let media_type = match target.protocol {
-            OtlpProtocol::HttpJson => "application/json",
-            _ => "application/x-protobuf",
-        };
+        let is_json = target.protocol == OtlpProtocol::HttpJson;
+        let media_type = if is_json { "application/json" } else { "application/x-protobuf" };
         headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(media_type));
-        if target.gzip {
-            headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
-        }
-        Ok(Self { client: client.build()?, url: target.url.clone(), headers })
+        let (url, gzip) = (target.url.clone(), target.gzip);
+        Ok(Self { client: client.build()?, url, headers, is_json, gzip })
     }
 
-    pub async fn send(&self, body: Bytes) -> Result<PartialSuccess, OtlpError> {
-        let request = self.client.post(&self.url).headers(self.headers.clone()).body(body);
+    pub async fn send_metrics(&self, message: ExportMetricsServiceRequest) -> Reply {
+        let body = self.encode(message).map_err(|error| OtlpError {
+            kind: OtlpErrorKind::Permanent,
+            message: error.to_string(),
+        })?;
+        self.post(body.into(), self.gzip).await
+    }
+
+    fn encode(&self, message: ExportMetricsServiceRequest) -> io::Result<Vec<u8>> {
+        let body =
+            if self.is_json { serde_json::to_vec(&message)? } else { message.encode_to_vec() };
+        if !self.gzip {
+            return Ok(body);
+        }
+        let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::default());
+        encoder.write_all(&body)?;
+        encoder.finish()
+    }
+
+    pub async fn post(&self, body: Bytes, is_gzip: bool) -> Reply {
+        let mut request = self.client.post(&self.url).headers(self.headers.clone()).body(body);
+        if is_gzip {
+            request = request.header(CONTENT_ENCODING, "gzip");
+        }
         let sent = request.send().await.map_err(|error| OtlpError::network(&error.without_url()));
         let (head, body) = Response::from(sent?).into_parts();
         // The status decides what happened, even if the body cannot be read.

@@ -1,11 +1,15 @@
 //! Sends the metrics at an interval, and once more at shutdown.
 
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
-use tokio::time::{MissedTickBehavior, interval};
+use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use tokio::time::{MissedTickBehavior, interval, sleep_until};
 
-use super::delivery::Delivery;
-use super::message::encode_metrics;
+use super::delivery::{Delivery, Retry};
+use super::split::split;
 use super::stop::StopSignal;
 use crate::config::{Settings, Temporality};
 use crate::export::metrics::MetricStore;
@@ -19,6 +23,8 @@ pub struct MetricSender {
     cumulative: bool,
     store: MetricStore,
     delivery: Delivery,
+    /// What is left of one collection, or of two at shutdown.
+    messages: VecDeque<ExportMetricsServiceRequest>,
     /// Exemplars from before this time have been exported.
     exemplars_since: SystemTime,
 }
@@ -31,6 +37,7 @@ impl MetricSender {
             cumulative: metrics.temporality == Temporality::Cumulative,
             store,
             delivery,
+            messages: VecDeque::new(),
             exemplars_since: SystemTime::UNIX_EPOCH,
         }
     }
@@ -50,15 +57,20 @@ impl MetricSender {
             }
         }
         self.collect();
-        self.delivery.send_at_shutdown().await;
+        let mut at = self.delivery.begin_shutdown();
+        while self.delivery.is_worth_waiting(at) {
+            sleep_until(at).await;
+            let Err(retry) = self.send().await else { return };
+            at = retry.at;
+        }
     }
 
     /// While a delta waits, no other is collected: the SDK keeps adding to the next one, so an
     /// outage of any length takes no more memory.
     async fn export(&mut self, stop: &mut StopSignal) {
         let (mut until, mut collected_at) = (self.collect(), Instant::now());
-        while let Err(retry) = self.delivery.send().await {
-            if !stop.sleep(retry.delay).await {
+        while let Err(retry) = self.send().await {
+            if !stop.sleep_until(retry.at).await {
                 return;
             }
             if self.cumulative && collected_at.elapsed() >= self.interval {
@@ -71,11 +83,31 @@ impl MetricSender {
     /// Queues the current values, and returns the time up to which they include exemplars.
     fn collect(&mut self) -> SystemTime {
         if self.cumulative {
-            self.delivery.discard();
+            self.delivery.discard(self.messages.drain(..).len() as u64);
         }
         let now = SystemTime::now();
         let exemplars = self.exemplars_since..now;
-        self.delivery.enqueue(1, |target| encode_metrics(self.store.collect(exemplars), target));
+        match catch_unwind(AssertUnwindSafe(|| split(self.store.collect(exemplars)))) {
+            Ok(messages) => {
+                self.delivery.unsent.fetch_add(messages.len() as u64, Relaxed);
+                self.messages.extend(messages);
+            }
+            Err(_) => {
+                self.delivery.unsent.fetch_add(1, Relaxed);
+                self.delivery.conclude(None, 1).ok();
+            }
+        }
         now
+    }
+
+    /// Sends the messages in order, since a backend may refuse a delta that is older than its last.
+    async fn send(&mut self) -> Result<(), Retry> {
+        while let Some(message) = self.messages.front().cloned() {
+            let client = self.delivery.client.clone();
+            let attempt = self.delivery.attempt(async move { client.send_metrics(message).await });
+            self.delivery.conclude(attempt.await, 1)?;
+            self.messages.pop_front();
+        }
+        Ok(())
     }
 }

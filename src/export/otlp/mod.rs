@@ -5,10 +5,11 @@ mod delivery;
 mod env;
 mod grpc;
 mod http;
-mod message;
 mod metrics;
 mod response;
-mod span_encoder;
+mod span_client;
+mod span_queue;
+mod split;
 mod stop;
 mod tls;
 mod traces;
@@ -25,8 +26,11 @@ use tokio::sync::watch;
 use self::client::OtlpClient;
 use self::delivery::{Delivery, METRICS, SPANS};
 use self::metrics::MetricSender;
+use self::span_client::SpanClient;
+use self::span_queue::SpanSink;
 use self::stop::StopSignal;
-use self::traces::SpanSink;
+use self::traces::SpanSender;
+use super::conventions;
 use super::drops::DropCounters;
 use super::error::ExportError;
 use super::metrics::{KeptSpans, MetricStore};
@@ -64,7 +68,12 @@ impl OtlpExporter {
             if let Some(target) = traces {
                 let delivery = Delivery::new(SPANS, target, drops)?;
                 unsent.push((sink::SPANS, delivery.unsent.clone()));
-                let (sink, sender) = traces::channel(settings, delivery, capacity, kept, drops);
+                let (sink, queue) =
+                    span_queue::channel(settings, delivery.unsent.clone(), capacity, kept, drops);
+                let resource = conventions::resource(settings);
+                let client = SpanClient::new(&delivery.client.transport, target, &resource)
+                    .map_err(|it| ExportError::Otlp(delivery.client.sanitize(&it.to_string())))?;
+                let sender = SpanSender::new(settings, queue, client, delivery);
                 tasks.push(tokio::spawn(sender.run(StopSignal(stopped.clone()))));
                 span_sink = Some(sink);
             }

@@ -11,6 +11,8 @@ use serde_json::Value;
 use tonic::Code;
 use tonic_types::StatusExt;
 
+pub type Reply = Result<PartialSuccess, OtlpError>;
+
 /// The collector accepted the request, apart from `rejected` items. A message may be only a warning.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct PartialSuccess {
@@ -28,6 +30,7 @@ pub struct OtlpError {
 pub enum OtlpErrorKind {
     /// With the delay that the collector asked for, if any.
     Retryable(Option<Duration>),
+    Timeout,
     /// The backend has no such route or service.
     NotFound,
     TooLarge,
@@ -35,12 +38,15 @@ pub enum OtlpErrorKind {
 }
 
 impl PartialSuccess {
+    pub fn new(rejected: i64, message: String) -> Self {
+        Self { rejected: rejected.try_into().unwrap_or(0), message }
+    }
+
     /// The responses for spans and for metrics have the same field numbers.
-    pub fn from_protobuf(body: &[u8]) -> Self {
+    fn from_protobuf(body: &[u8]) -> Self {
         let response = ExportTraceServiceResponse::decode(body).unwrap_or_default();
         let partial = response.partial_success.unwrap_or_default();
-        let rejected = partial.rejected_spans.try_into().unwrap_or(0);
-        Self { rejected, message: partial.error_message }
+        Self::new(partial.rejected_spans, partial.error_message)
     }
 
     fn from_json(response: &Value) -> Self {
@@ -56,7 +62,11 @@ impl PartialSuccess {
 
 impl OtlpError {
     pub fn network(error: &dyn Error) -> Self {
-        Self { kind: OtlpErrorKind::Retryable(None), message: root_cause(error) }
+        Self::unreachable(&root_cause(error))
+    }
+
+    pub fn unreachable(cause: &str) -> Self {
+        Self { kind: OtlpErrorKind::Retryable(None), message: cause.into() }
     }
 
     pub fn from_grpc(status: &tonic::Status) -> Self {
@@ -88,11 +98,7 @@ impl OtlpError {
     }
 }
 
-pub fn from_http(
-    status: StatusCode,
-    headers: &HeaderMap,
-    body: &[u8],
-) -> Result<PartialSuccess, OtlpError> {
+pub fn from_http(status: StatusCode, headers: &HeaderMap, body: &[u8]) -> Reply {
     let json = serde_json::from_slice::<Value>(body).ok();
     if status.is_success() {
         let from_protobuf = || PartialSuccess::from_protobuf(body);

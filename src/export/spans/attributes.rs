@@ -164,7 +164,7 @@ impl AttributeWriter<'_> {
         self.texts(FEATURES, record.features.unwrap_or_default().iter().map(Feature::name));
         self.texts(NOTES, record.notes.iter().map(|note| note.name()));
         for (name, value) in &record.labels {
-            self.text(&[LABEL_PREFIX, name].concat(), Some(value));
+            self.text([LABEL_PREFIX, name].concat(), Some(value));
         }
     }
 }

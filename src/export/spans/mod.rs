@@ -15,9 +15,7 @@ use std::time::{Duration, SystemTime};
 
 use opentelemetry::trace::{Event, Link, SpanContext, SpanKind, Status, TraceFlags, TraceState};
 use opentelemetry::{InstrumentationScope, KeyValue};
-use opentelemetry_proto::tonic::trace::v1::Span;
 use opentelemetry_sdk::trace::{SpanData, SpanEvents, SpanLinks};
-use prost::Message;
 
 use self::attribute_writer::AttributeWriter;
 pub use self::limits::SpanLimits;
@@ -26,6 +24,7 @@ use super::conventions::{self, ProxyAttributes, operation};
 use super::names::{attribute, event};
 use crate::config::Settings;
 use crate::record::{Interval, LinkKind, Micros, Note, Part, Phase, Record, SpanId, SpanLink};
+use crate::secrets::mask;
 
 pub struct SpanBuilder {
     proxies: Vec<ProxyAttributes>,
@@ -46,8 +45,12 @@ impl SpanBuilder {
         }
     }
 
-    /// Appends the record's own span, as a protobuf message.
-    pub fn encode(&self, record: &Record, encoded: &mut Vec<u8>) {
+    /// The record's own span, and then those of its phases if they are turned on.
+    pub fn spans(&self, record: &Record) -> impl Iterator<Item = SpanData> {
+        [self.request_span(record)].into_iter().chain(self.phase_spans(record))
+    }
+
+    fn request_span(&self, record: &Record) -> SpanData {
         let name = match record.model() {
             Some(model) => [operation(record.api), " ", model].concat(),
             None => operation(record.api).into(),
@@ -67,30 +70,27 @@ impl SpanBuilder {
         span.events.events = events(record);
         span.links.links = record.context.links.iter().map(link).collect();
         self.limits.limit_events_and_links(&mut span);
-        Span::from(span).encode_raw(encoded);
-
-        let mut attributes = AttributeWriter::new(encoded, self.limits);
-        attributes.record(record, &self.proxies[record.context.proxy_index], self.timing_only);
-        attributes.finish();
+        let proxy = &self.proxies[record.context.proxy_index];
+        AttributeWriter::new(&mut span, self.limits).record(record, proxy, self.timing_only);
+        span
     }
 
-    /// There are none unless they are turned on.
-    pub fn phase_spans(&self, record: &Record) -> impl Iterator<Item = Span> {
+    fn phase_spans(&self, record: &Record) -> impl Iterator<Item = SpanData> {
         let phases = phases(record).map(|(phase, from, to)| (phase.name(), from, to));
         let wait = wait_parts(record).map(|(part, from, to)| (part.name(), from, to));
-        self.phase_spans.then(|| phases.chain(wait)).into_iter().flatten().map(
-            |(name, from, to)| {
-                Span::from(SpanData {
-                    name: name.into(),
-                    parent_span_id: record.span_id.0.into(),
-                    ..self.empty_span(record, SpanId::random(), from, to)
-                })
-            },
-        )
+        // The ids follow from the record's, so that a batch that is sent again has the same spans.
+        let mut ids = fastrand::Rng::with_seed(record.span_id.0);
+        let parts = self.phase_spans.then(|| phases.chain(wait)).into_iter().flatten();
+        parts.map(move |(name, from, to)| SpanData {
+            name: name.into(),
+            parent_span_id: record.span_id.0.into(),
+            ..self.empty_span(record, SpanId(ids.u64(1..)), from, to)
+        })
     }
 
     fn empty_span(&self, record: &Record, id: SpanId, from: Micros, to: Micros) -> SpanData {
         let state = record.context.parent.as_ref().and_then(|parent| parent.trace_state.as_deref());
+        let state = state.filter(|&state| mask(state) == state);
         let state = state.and_then(|state| state.parse().ok()).unwrap_or(TraceState::NONE);
         let trace_id = record.trace_id.0.into();
         SpanData {

@@ -2,6 +2,7 @@ use std::collections::BTreeMap;
 
 use opentelemetry_proto::tonic::common::v1::AnyValue;
 use opentelemetry_proto::tonic::common::v1::any_value::Value;
+use opentelemetry_proto::tonic::trace::v1::Span;
 use opentelemetry_proto::tonic::trace::v1::span::SpanKind;
 
 use super::*;
@@ -9,9 +10,7 @@ use crate::export::fixtures::{completed, failed, settings};
 use crate::record::{Finish, Interval, Outcome, Parent, TokenSource};
 
 fn build_with(settings: &Settings, limits: SpanLimits, record: Record) -> Vec<Span> {
-    let (builder, mut encoded) = (SpanBuilder::new(settings, limits), Vec::new());
-    builder.encode(&record, &mut encoded);
-    [Span::decode(&*encoded).unwrap()].into_iter().chain(builder.phase_spans(&record)).collect()
+    SpanBuilder::new(settings, limits).spans(&record).map(Span::from).collect()
 }
 
 fn build(record: Record) -> Span {

@@ -89,7 +89,7 @@ impl Failure {
         code: &'static str,
         cause: &str,
     ) -> Self {
-        let message = format!("streamtap could not connect to {upstream}: {cause}");
+        let message = format!("streamtap could not connect to {}: {cause}", upstream.origin());
         Self { kind: FailureKind::Unreachable, status: StatusCode::BAD_GATEWAY, code, message }
     }
 
@@ -126,7 +126,8 @@ impl Failure {
         code: &'static str,
         cause: &str,
     ) -> Self {
-        let message = format!("streamtap got no whole response from {upstream}: {cause}");
+        let message =
+            format!("streamtap got no whole response from {}: {cause}", upstream.origin());
         Self { kind: FailureKind::Truncated, status: StatusCode::BAD_GATEWAY, code, message }
     }
 
@@ -136,7 +137,7 @@ impl Failure {
             kind: FailureKind::Timeout,
             status: StatusCode::GATEWAY_TIMEOUT,
             code: "upstream_idle",
-            message: format!("streamtap heard nothing from {upstream} for {limit}"),
+            message: format!("streamtap heard nothing from {} for {limit}", upstream.origin()),
         }
     }
 

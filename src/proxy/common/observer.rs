@@ -57,6 +57,9 @@ pub trait TunnelObserver: Send {
     /// Whether no request is in flight, so that a drain may close the connection.
     fn is_idle(&mut self) -> bool;
 
+    /// The proxy ends the connection because a side took too long.
+    fn timed_out(&mut self, at: Instant, failure: &Failure);
+
     /// `by` is `None` for the proxy, which always comes last. The first to close is the cause.
     fn closed(&mut self, at: Instant, by: Option<Side>);
 }

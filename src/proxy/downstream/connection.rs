@@ -57,6 +57,10 @@ pub async fn serve(client: Arc<ClientConnection>, upstream: Arc<UpstreamClient>)
         _ if client.is_busy() => None,
         // The client has sent more behind its last request, and may not have read the response.
         _ if requests > 0 && client.socket.close_would_reset() => Some(LINGER_TIMEOUT),
+        // It had no warning when it planned its next request, and may send it all the same.
+        CloseReason::Finished if requests > 0 && client.proxy.limiter.is_draining() => {
+            Some(LINGER_TIMEOUT)
+        }
         _ => None,
     };
     if let Some(limit) = linger {

@@ -33,6 +33,7 @@ pub async fn idle_timeout(client: &ClientConnection, protocol: Alpn) -> CloseRea
         let drained = async {
             (&mut drain).await;
             sleep_until(since + DRAIN_GRACE).await;
+            client.socket.all_sent().await;
         };
         let expired = tokio::select! {
             biased;
@@ -51,6 +52,7 @@ pub async fn idle_timeout(client: &ClientConnection, protocol: Alpn) -> CloseRea
             biased;
             () = next_request() => {}
             () = head_deadline(client) => return CloseReason::HeaderTimeout,
+            () = Box::pin(silent_in_drain(client)) => return CloseReason::Draining,
         }
     }
 }
@@ -66,6 +68,19 @@ pub async fn drain_deadline(client: &ClientConnection) {
     loop {
         pingora_timeout::sleep(DRAIN_GRACE).await;
         if client.socket.is_open_and_idle() {
+            return;
+        }
+    }
+}
+
+/// What began as a head may be only a stray line break, for which a drain must not wait.
+async fn silent_in_drain(client: &ClientConnection) {
+    client.proxy.limiter.draining().await;
+    loop {
+        let last_read = client.socket.arrival();
+        pingora_timeout::sleep(2 * DRAIN_GRACE).await;
+        client.socket.all_sent().await;
+        if client.socket.arrival() == last_read && client.socket.is_open_and_idle() {
             return;
         }
     }

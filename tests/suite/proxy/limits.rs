@@ -160,17 +160,22 @@ fn stop_reading(head: &str) {
 #[test]
 fn a_hundred_megabytes_without_a_newline_pass_in_bounded_memory() {
     let server = RawServer::new();
-    let proxy = Streamtap::in_front_of(server.addr);
+    let proxy = Launch::new(server.addr).config("[limits]\nevent_size = '4MiB'").start();
     let mut client = proxy.connect();
     let mut upstream = server.begin_stream(&mut client);
     let before = peak_memory(&proxy);
     upstream.pass("data: ", &mut client);
     let piece = vec![b'x'; 50_000];
-    (0..2000).for_each(|_| upstream.pass(&piece, &mut client));
+    for _ in 0..50 {
+        (0..40).for_each(|_| upstream.pass(&piece, &mut client));
+        // A large event is read on another thread. Were that behind, its queue would count too.
+        let held = || proxy.metric("streamtap_tap_memory_bytes", &[]);
+        eventually("the meter", || (held() <= f64::from(4 << 20)).then_some(()));
+    }
     upstream.pass(format!("\n\n{TOKEN}"), &mut client);
     upstream.finish_stream(&mut client);
     let record = proxy.record();
     assert_eq!((&record["output_events"], &record["outcome"]), (&json!(2), &json!("completed")));
     assert!(record["notes"].as_array().unwrap().contains(&json!("oversized_event")));
-    assert!(peak_memory(&proxy) - before < 40 << 10, "one event of 16 MiB, and room to grow it");
+    assert!(peak_memory(&proxy) - before < 28 << 10, "one event, room to grow it, and its queue");
 }

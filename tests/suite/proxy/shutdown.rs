@@ -76,6 +76,62 @@ fn what_outlasts_the_drain_or_a_second_signal_is_aborted_with_a_record() {
 }
 
 #[test]
+fn by_default_a_drain_waits_ten_minutes_logs_as_it_goes_and_says_what_is_left() {
+    let server = RawServer::new();
+    let mut proxy = Streamtap::in_front_of(server.addr);
+    let (mut short, mut long) = (proxy.connect(), proxy.connect());
+    let mut upstreams = [server.begin_stream(&mut short), server.begin_stream(&mut long)];
+    proxy.signal(SIGTERM);
+    proxy.await_stderr("(2) get 10m to finish");
+    upstreams[0].finish_stream(&mut short);
+    assert_eq!(proxy.record()["outcome"], "completed");
+    proxy.await_stderr("still waiting for open requests and WebSockets (1); the oldest, to ");
+    upstreams[1].finish_stream(&mut long);
+    assert!(proxy.wait().success());
+}
+
+#[test]
+fn a_stray_line_break_does_not_hold_the_drain() {
+    let server = RawServer::new();
+    let launch = Launch::new(server.addr).config("[timeouts]\nrequest_head = '1h'");
+    let mut proxy = launch.start();
+    let mut client = proxy.connect();
+    server.begin_stream(&mut client).finish_stream(&mut client);
+    proxy.record();
+    client.send("\r\n");
+    proxy.signal(SIGTERM);
+    assert!(proxy.wait().success());
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_request_pipelined_into_a_drain_destroys_nothing_of_the_last_reply() {
+    for replies_before_the_drain in [true, false] {
+        let server = RawServer::new();
+        let proxy = Streamtap::in_front_of(server.addr);
+        let (mut client, mut witness) = (proxy.connect(), proxy.connect());
+        socket2::SockRef::from(client.tcp()).set_recv_buffer_size(64 << 10).unwrap();
+        let mut upstream = server.take_chat(&mut client);
+        let body = "x".repeat(500_000);
+        let mut reply = || {
+            upstream.send(format!("HTTP/1.1 200 OK\r\nContent-Length: 500000\r\n\r\n{body}"));
+            proxy.record();
+        };
+        if replies_before_the_drain {
+            reply();
+        }
+        proxy.signal(SIGTERM);
+        // By now the drain has closed what it takes for idle.
+        witness.until_closed();
+        if !replies_before_the_drain {
+            reply();
+        }
+        client.post("/v1/chat/completions", CHAT_REQUEST);
+        assert_eq!(client.response().text().len(), body.len());
+    }
+}
+
+#[test]
 fn sighup_reopens_the_log() {
     let server = RawServer::new();
     let proxy = Streamtap::in_front_of(server.addr);

@@ -1,7 +1,7 @@
 //! A small OTLP receiver for all three protocols, decoding with the official protobufs.
 
 use std::convert::Infallible;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -50,6 +50,12 @@ pub enum Behavior {
     /// Asks for a delay of `THROTTLE_DELAY`.
     Throttles,
     Hangs,
+    /// Never answers a message that names the model `poison`.
+    HangsOnPoison,
+    /// Answers such a message with status 503.
+    FailsOnPoison,
+    /// Never answers a message of more than 16 spans.
+    HangsOnLargeBatches,
 }
 
 /// One export request, with its body unframed and inflated.
@@ -125,8 +131,8 @@ impl Collector {
     }
 
     pub fn spans(&self) -> Vec<Span> {
-        let resources = self.traces().into_iter().flat_map(|request| request.resource_spans);
-        resources.flat_map(|resource| resource.scope_spans).flat_map(|scope| scope.spans).collect()
+        let calls = self.calls().into_iter().filter(|call| call.accepted && !call.is_metrics());
+        calls.flat_map(|call| call.spans()).collect()
     }
 
     /// The metrics of each accepted message.
@@ -155,6 +161,11 @@ impl Drop for Collector {
 impl ExportCall {
     pub fn is_metrics(&self) -> bool {
         self.path.contains("metrics")
+    }
+
+    pub fn spans(&self) -> Vec<Span> {
+        let resources = self.decode::<ExportTraceServiceRequest>().resource_spans.into_iter();
+        resources.flat_map(|resource| resource.scope_spans).flat_map(|scope| scope.spans).collect()
     }
 
     fn is_json(&self) -> bool {
@@ -223,6 +234,16 @@ async fn handle_export(
     };
 
     let behavior = state.lock().unwrap().behavior;
+    let has_poison = call.body.windows(6).any(|word| word == b"poison");
+    let behavior = match behavior {
+        Behavior::HangsOnPoison if has_poison => Behavior::Hangs,
+        Behavior::FailsOnPoison if has_poison => Behavior::Unavailable,
+        Behavior::HangsOnLargeBatches if !call.is_metrics() && call.spans().len() > 16 => {
+            Behavior::Hangs
+        }
+        other => other,
+    };
+    let answers_in_gzip = call.headers.contains_key("grpc-encoding");
     let (status, code) = match behavior {
         _ if grpc && call.body.len() > MAX_GRPC_MESSAGE => (413, Code::ResourceExhausted),
         Behavior::AcceptsOnlyTraces if call.is_metrics() => (404, Code::Unimplemented),
@@ -276,8 +297,16 @@ async fn handle_export(
     }
     let mut trailers = HeaderMap::new();
     Status::with_error_details(code, message, details).add_header(&mut trailers).unwrap();
-    let framed = [&[0][..], &(reply.len() as u32).to_be_bytes(), &reply].concat();
+    // grpc-go answers in the encoding of the request.
+    let (mut reply, mut response) = (reply, Response::builder());
+    if answers_in_gzip {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(&reply).unwrap();
+        (reply, response) = (encoder.finish().unwrap(), response.header("grpc-encoding", "gzip"));
+    }
+    let framed =
+        [&[u8::from(answers_in_gzip)][..], &(reply.len() as u32).to_be_bytes(), &reply].concat();
     let body = Full::from(if code == Code::Ok { framed } else { Vec::new() });
     let body = body.with_trailers(async { Some(Ok(trailers)) });
-    Ok(Response::builder().header("content-type", "application/grpc").body(body.boxed()).unwrap())
+    Ok(response.header("content-type", "application/grpc").body(body.boxed()).unwrap())
 }

@@ -91,10 +91,20 @@ fn there_are_no_exemplars_when_spans_are_not_exported() {
 }
 
 #[test]
+fn the_standard_variable_turns_exemplars_off() {
+    let (server, collector) = (model(), Collector::start("grpc", Behavior::Accepts));
+    let launch = launch_with_otlp(&server, &collector.url(), "grpc").envs(FAST);
+    let tap = launch.env("OTEL_METRICS_EXEMPLAR_FILTER", "always_off").start();
+    chat_request(&tap, "m", &[]);
+    eventually("the span", || collector.spans().pop());
+    assert_eq!(exemplar_span_ids(&open_metrics(&tap)), BTreeSet::new());
+}
+
+#[test]
 fn a_span_that_found_the_queue_full_is_not_an_exemplar() {
     let (server, collector) = (model(), Collector::start("grpc", Behavior::Unavailable));
     let launch = launch_with_otlp(&server, &collector.url(), "grpc").envs(FAST);
-    let tap = launch.env("OTEL_BSP_MAX_QUEUE_SIZE", 1).start();
+    let tap = launch.env("OTEL_BSP_MAX_QUEUE_SIZE", 2).start();
     chat_request(&tap, "sent", &[]);
     eventually("the first span", || collector.calls().into_iter().find(|call| !call.is_metrics()));
     chat_request(&tap, "queued-behind", &[]);

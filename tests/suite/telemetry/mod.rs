@@ -10,6 +10,8 @@ mod origin;
 mod otlp;
 mod outages;
 mod outputs;
+mod overload;
+mod secrets;
 mod sessions;
 mod tls;
 

@@ -17,6 +17,10 @@ fn await_attempts(collector: &Collector, metrics: bool, count: usize) {
     });
 }
 
+fn distinct_spans(collector: &Collector) -> usize {
+    BTreeSet::from_iter(collector.spans().into_iter().map(|span| span.span_id)).len()
+}
+
 #[test]
 fn spans_wait_out_an_outage_and_arrive_once_each() {
     for protocol in PROTOCOLS {
@@ -30,12 +34,65 @@ fn spans_wait_out_an_outage_and_arrive_once_each() {
         eventually("the spans", || (collector.spans().len() >= 5).then_some(()));
         tap.stop();
 
-        let sent = Vec::from_iter(collector.spans().iter().map(|span| json!(hex(&span.span_id))));
+        let mut spans = collector.spans();
+        spans.sort_by_key(|span| span.start_time_unix_nano);
+        let sent = Vec::from_iter(spans.iter().map(|span| json!(hex(&span.span_id))));
         assert_eq!(sent, Vec::from_iter(tap.records(5).iter().map(|it| it["span_id"].clone())));
         let stderr = tap.stderr();
         assert_eq!(stderr.matches("cannot send spans").count(), 1, "{stderr}");
         assert!(stderr.contains("receiving spans again") && !stderr.contains("for spans"));
     }
+}
+
+#[test]
+fn a_batch_that_always_fails_or_times_out_costs_only_the_span_at_fault() {
+    for behavior in [Behavior::HangsOnPoison, Behavior::FailsOnPoison] {
+        let (server, collector) = (model(), Collector::start("grpc", behavior));
+        let launch = launch_with_otlp(&server, &collector.url(), "grpc").envs(FAST);
+        let launch = launch.env("OTEL_METRICS_EXPORTER", "none");
+        let tap = launch.env("OTEL_BSP_EXPORT_TIMEOUT", 200).start();
+        let mut others = 0;
+        chat_request(&tap, "poison", &[]);
+        eventually("the span to be given up", || {
+            chat_request(&tap, "m", &[]);
+            others += 1;
+            (tap.metric(DROPPED, &["spans", "export_failed"]) == 1.0).then_some(())
+        });
+        eventually("the other spans", || (distinct_spans(&collector) == others).then_some(()));
+    }
+}
+
+#[test]
+fn a_batch_that_hangs_is_passed_before_its_timeout() {
+    let (server, collector) = (model(), Collector::start("grpc", Behavior::HangsOnPoison));
+    let launch = launch_with_otlp(&server, &collector.url(), "grpc").envs(FAST);
+    let tap = launch.env("OTEL_EXPORTER_OTLP_TIMEOUT", 3_600_000).start();
+    chat_request(&tap, "poison", &[]);
+    await_attempts(&collector, false, 1);
+    chat_request(&tap, "m", &[]);
+    assert_eq!(eventually("the later span", || collector.spans().pop()).name, "chat m");
+}
+
+#[test]
+fn batches_are_halved_until_a_slow_collector_can_take_them() {
+    let collector = Collector::start("http/protobuf", Behavior::HangsOnLargeBatches);
+    let server = model();
+    let launch = launch_with_otlp(&server, &collector.url(), "http/protobuf").envs(ONLY_AT_EXIT);
+    let tap = launch.env("OTEL_BSP_EXPORT_TIMEOUT", 300).args(&["--quiet"]).start();
+    (0..128).for_each(|_| chat_request(&tap, "m", &[]));
+    eventually("every span", || (distinct_spans(&collector) == 128).then_some(()));
+    assert_eq!(tap.metric(DROPPED, &["spans"]), 0.0);
+}
+
+#[test]
+fn a_collector_may_answer_gzip_with_gzip() {
+    let (server, collector) = (model(), Collector::start("grpc", Behavior::RejectsOneSpan));
+    let launch = launch_with_otlp(&server, &collector.url(), "grpc").envs(FAST);
+    let tap = launch.env("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip").start();
+    chat_request(&tap, "m", &[]);
+    tap.await_metric(DROPPED, &["spans", "rejected"], 1.0);
+    await_attempts(&collector, true, 3);
+    assert_eq!(tap.metric(DROPPED, &["metrics"]), 0.0);
 }
 
 #[test]
@@ -224,8 +281,8 @@ fn a_collector_that_hangs_holds_up_no_request_no_other_sink_and_no_exit() {
         chat_request(&tap, "m", &[]);
     }
     tap.records(10);
-    tap.await_metric(DROPPED, &["spans", "queue_full"], 7.0);
+    tap.await_metric(DROPPED, &["spans", "queue_full"], 8.0);
     tap.stop();
-    let lost = ["3 for spans (shutdown)", "1 for metrics (shutdown)"];
+    let lost = ["2 for spans (shutdown)", "1 for metrics (shutdown)"];
     assert!(lost.iter().all(|loss| tap.stderr().contains(loss)), "{}", tap.stderr());
 }

@@ -107,14 +107,22 @@ fn a_clock_is_explained_in_every_output_and_no_output_holds_the_prompt() {
 }
 
 #[test]
-fn an_id_is_cut_and_stays_text_and_an_unreadable_prompt_has_no_prefix() {
+fn an_id_is_cut_markup_is_no_id_and_an_unreadable_prompt_has_no_prefix() {
     let server = model();
     let tap = launch(&server).config("[limits]\nlabel_length = 12").start();
-    let id = format!("<b>\u{1b}[2J{}", "x".repeat(5000));
-    let body = json!({"model": "m", "conversation": id, "messages": vec![""; 9000]});
-    assert_eq!(post(&tap, PATH, &[], &body).response().status(), 200);
-    let record = tap.record();
-    assert_eq!((&record["session"]["id"], &record["prefix"]), (&json!(id[..12]), &Value::Null));
+    for id in ["x".repeat(5000), "<b>\u{1b}[2J".into()] {
+        let body = json!({"model": "m", "conversation": id, "messages": vec![""; 9000]});
+        assert_eq!(post(&tap, PATH, &[], &body).response().status(), 200);
+    }
+    let [cut, markup] = &tap.records(2)[..] else { panic!() };
+    assert_eq!((&cut["session"]["id"], &cut["prefix"]), (&json!("x".repeat(12)), &Value::Null));
+    assert!(cut["notes"].as_array().unwrap().contains(&json!("not_analysed")));
+    assert_eq!(markup["session"], Value::Null);
+
+    // An older log can hold any text as an id.
+    let log = tap.path("requests.jsonl");
+    let lines = std::fs::read_to_string(&log).unwrap();
+    std::fs::write(&log, lines.replace("xxxxxxxxxxxx", "<b>\\u001b[2Jxxxxx")).unwrap();
     assert!(report(&["--sessions"], &[&tap]).contains("<b>\u{FFFD}[2Jxxxxx"));
     assert!(!report(&["--sessions", "--html", "-"], &[&tap]).contains("<b>"));
 }

@@ -33,7 +33,7 @@ spec:
               value: json
             - name: STREAMTAP_QUIET
               value: "true"
-            # With 5 s for the last flush, these fit the default grace period of 30 s.
+            # vLLM has exited by now, so a short drain cuts nothing, and leaves time to flush.
             - name: STREAMTAP_SHUTDOWN_DELAY
               value: 5s
             - name: STREAMTAP_DRAIN

@@ -1,40 +1,24 @@
-//! Encodes export requests, and splits them into messages that a collector accepts.
+//! Splits a collection of metrics into messages that a collector accepts.
 
-use std::io::{self, Write};
 use std::mem::take;
 
-use bytes::Bytes;
-use flate2::Compression;
-use flate2::write::GzEncoder;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::metrics::v1::Metric;
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use prost::Message;
-use serde::Serialize;
-
-use crate::config::{OtlpProtocol, OtlpTarget};
 
 /// Half of the 4 MiB that gRPC servers accept by default, which leaves room for the envelope.
 pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
 
-/// The body of one request to a collector. It is encoded once, however often it is sent.
-pub struct EncodedMessage {
-    pub body: Bytes,
-    /// What `streamtap.dropped` counts if the message is lost.
-    pub items: u64,
-}
-
-pub fn encode_metrics(
-    mut request: ExportMetricsServiceRequest,
-    target: &OtlpTarget,
-) -> io::Result<Vec<EncodedMessage>> {
+pub fn split(mut request: ExportMetricsServiceRequest) -> Vec<ExportMetricsServiceRequest> {
     let Some(scope) = request.resource_metrics[0].scope_metrics.first_mut() else {
-        return Ok(Vec::new());
+        return Vec::new();
     };
     let metrics = take(&mut scope.metrics).into_iter().flat_map(split_metric).collect();
     let messages = split_by_size(metrics).into_iter().map(|metrics| {
-        request.resource_metrics[0].scope_metrics[0].metrics = metrics;
-        Ok(EncodedMessage { body: encode(&request, target)?, items: 1 })
+        let mut message = request.clone();
+        message.resource_metrics[0].scope_metrics[0].metrics = metrics;
+        message
     });
     messages.collect()
 }
@@ -76,22 +60,4 @@ fn split_by_size<T: Message>(items: Vec<T>) -> Vec<Vec<T>> {
         }
     }
     groups
-}
-
-pub fn encode(request: &(impl Message + Serialize), target: &OtlpTarget) -> io::Result<Bytes> {
-    let body = match target.protocol {
-        OtlpProtocol::HttpJson => serde_json::to_vec(request)?,
-        OtlpProtocol::HttpProtobuf | OtlpProtocol::Grpc => request.encode_to_vec(),
-    };
-    compress(body.into(), target)
-}
-
-pub fn compress(body: Bytes, target: &OtlpTarget) -> io::Result<Bytes> {
-    // gRPC compresses inside its own framing.
-    if !target.gzip || target.protocol == OtlpProtocol::Grpc {
-        return Ok(body);
-    }
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
-    encoder.write_all(&body)?;
-    Ok(encoder.finish()?.into())
 }
