@@ -1,6 +1,7 @@
 """An OTLP receiver that decodes with OpenTelemetry's own protobuf classes."""
 
 import base64
+import gzip
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -90,6 +91,8 @@ class Receiver:
             def do_POST(self) -> None:
                 assert self.headers["content-type"] == content_type
                 body = self.rfile.read(int(self.headers["content-length"]))
+                if self.headers["content-encoding"] == "gzip":
+                    body = gzip.decompress(body)
                 request = REQUESTS[self.path]()
                 if is_json:
                     json_format.ParseDict(json.loads(body, object_hook=_ids_as_base64), request)

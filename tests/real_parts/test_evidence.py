@@ -114,7 +114,7 @@ def test_a_changing_num_ctx_is_named(before_ollama: Streamtap) -> None:
 def test_buffering_in_nginx_is_found(
     llama: LlamaServer, tmp_path: Path, directives: str, is_held: bool
 ) -> None:
-    """nginx passes on what it has buffered as soon as the server pauses, unless it compresses it."""
+    """nginx passes on what it has buffered when the server pauses, unless it compresses it."""
     address = f"127.0.0.1:{free_port()}"
     # llama-server asks nginx not to buffer, which vLLM does not.
     location = f"proxy_pass {llama.url}; proxy_ignore_headers X-Accel-Buffering; {directives}"

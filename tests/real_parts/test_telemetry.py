@@ -10,20 +10,29 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 import chat
 import otlp
 from harness import streamtap
-from harness.backends import Phoenix, Prometheus
+from harness.backends import Phoenix, Prometheus, Rotel
 from harness.servers import MODEL, LlamaServer
 from harness.streamtap import Record, Streamtap
 
 TRACE_ID, PARENT_ID = "5b8efff798038103d269b633813fc60c", "eee19b7ec3c1b174"
 
 
-def export_one_request(llama: LlamaServer, folder: Path, url: str, protocol: str) -> Record:
+each_compression = pytest.mark.parametrize("compression", ["none", "gzip"])
+
+
+def export_one_request(
+    llama: LlamaServer, folder: Path, url: str, protocol: str, compression: str
+) -> Record:
+    config = folder / "streamtap.toml"
+    config.write_text(f'[otlp]\ncompression = "{compression}"\n')
     options = ["--otlp-endpoint", url, "--otlp-protocol", protocol, "--instance", "replica-1"]
+    options += ["--config", str(config)]
     with streamtap.start(folder, "serve", "--upstream", llama.url, *options) as proxy:
         reply = chat.stream(
             proxy.url, extra_headers={"traceparent": f"00-{TRACE_ID}-{PARENT_ID}-01"}
         )
         [record] = proxy.finish()
+    assert "cannot send" not in proxy.output()
     chat.assert_counts(record, "openai.chat", reply.usages[0].prompt_tokens, chat.TOKENS)
     return record
 
@@ -33,12 +42,13 @@ def seconds(milliseconds: float) -> object:
     return pytest.approx(milliseconds / 1000, abs=2e-6)
 
 
+@each_compression
 @pytest.mark.parametrize("protocol", otlp.PROTOCOLS)
 def test_otlp_decodes_with_the_official_protobufs(
-    llama: LlamaServer, tmp_path: Path, protocol: str
+    llama: LlamaServer, tmp_path: Path, protocol: str, compression: str
 ) -> None:
     with otlp.Receiver(protocol) as receiver:
-        record = export_one_request(llama, tmp_path, receiver.url, protocol)
+        record = export_one_request(llama, tmp_path, receiver.url, protocol, compression)
 
     assert {(r["service.name"], r["service.instance.id"]) for r in receiver.resources()} == {
         ("streamtap", "replica-1")
@@ -74,18 +84,35 @@ def test_otlp_decodes_with_the_official_protobufs(
     assert not re.search(r"\bsky\b", str(receiver.received))
 
 
+@each_compression
+@pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
+def test_a_collector_passes_on_spans_and_metrics(
+    llama: LlamaServer, tmp_path: Path, protocol: str, compression: str
+) -> None:
+    ttft = "gen_ai.server.time_to_first_token"
+    with otlp.Receiver("grpc") as far_end, Rotel(tmp_path / "rotel", far_end.url) as rotel:
+        url = rotel.grpc_url if protocol == "grpc" else rotel.url
+        record = export_one_request(llama, tmp_path, url, protocol, compression)
+        rotel.wait_for("both signals", lambda: far_end.spans() and ttft in far_end.metrics())
+
+    assert [span.span_id.hex() for span in far_end.spans()] == [record["span_id"]]
+    [point] = otlp.points(far_end.metrics()[ttft])
+    assert [exemplar.span_id.hex() for exemplar in point.exemplars] == [record["span_id"]]
+
+
 @pytest.fixture(scope="module")
 def phoenix(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Phoenix]:
     with Phoenix(tmp_path_factory.mktemp("phoenix")) as running:
         yield running
 
 
+@each_compression
 @pytest.mark.parametrize("protocol", ["grpc", "http/protobuf"])
 def test_phoenix_shows_a_model_call(
-    llama: LlamaServer, phoenix: Phoenix, tmp_path: Path, protocol: str
+    llama: LlamaServer, phoenix: Phoenix, tmp_path: Path, protocol: str, compression: str
 ) -> None:
     url = phoenix.grpc_url if protocol == "grpc" else phoenix.url
-    record = export_one_request(llama, tmp_path, url, protocol)
+    record = export_one_request(llama, tmp_path, url, protocol, compression)
     span = phoenix.span(record["span_id"])
 
     assert span["span_kind"] == "LLM"

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, Semaphore, mpsc};
 
 use super::env::{variable, wants_exemplars};
 use crate::batch_queue::PushError;
@@ -41,7 +41,7 @@ impl Drop for QueuedSpan {
 pub struct SpanSink {
     sampling: Sampling,
     /// `capacity` and `max_bytes` bound it, together with the batches that were taken from it.
-    queue: mpsc::UnboundedSender<QueuedSpan>,
+    queue: mpsc::Sender<QueuedSpan>,
     capacity: u64,
     max_bytes: usize,
     unsent: Arc<AtomicU64>,
@@ -55,7 +55,7 @@ pub struct SpanSink {
 }
 
 pub struct SpanQueue {
-    pub spans: mpsc::UnboundedReceiver<QueuedSpan>,
+    pub spans: mpsc::Receiver<QueuedSpan>,
     pub batch_ready: Arc<Notify>,
     /// The size of a batch, if the user chose one.
     pub batch_size: Option<usize>,
@@ -72,7 +72,7 @@ pub fn channel(
     let capacity = size("OTEL_BSP_MAX_QUEUE_SIZE").unwrap_or(capacity.max(MIN_DEFAULT_QUEUE_SIZE));
     let batch_size = size("OTEL_BSP_MAX_EXPORT_BATCH_SIZE");
     drops.register(sink::SPANS, &[reason::QUEUE_FULL]);
-    let (queue, spans) = mpsc::unbounded_channel();
+    let (queue, spans) = mpsc::channel(capacity.min(Semaphore::MAX_PERMITS));
     let batch_ready = Arc::<Notify>::default();
     let sink = SpanSink {
         sampling: settings.telemetry.traces.sampling,
@@ -101,7 +101,7 @@ impl SpanSink {
         self.total_bytes.fetch_add(bytes, Relaxed);
         self.unsent.fetch_add(1, Relaxed);
         let total_bytes = self.total_bytes.clone();
-        if self.queue.send(QueuedSpan { record: record.clone(), bytes, total_bytes }).is_err() {
+        if self.queue.try_send(QueuedSpan { record: record.clone(), bytes, total_bytes }).is_err() {
             self.unsent.fetch_sub(1, Relaxed);
             return Err(PushError::Closed);
         }

@@ -1,6 +1,7 @@
 """Real telemetry backends, and a gateway."""
 
 import json
+import socket
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -85,6 +86,30 @@ class Phoenix(Service):
             return next((span for span in spans if span["context"]["span_id"] == span_id), None)
 
         return self.wait_for(f"span {span_id}", stored)
+
+
+class Rotel(Service):
+    """A collector. It answers success whatever becomes of its own export to `destination`."""
+
+    def __init__(self, folder: Path, destination: str) -> None:
+        port, grpc_port = free_port(), free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self.grpc_url = f"http://127.0.0.1:{grpc_port}"
+        options = {
+            "--otlp-http-endpoint": f"127.0.0.1:{port}",
+            "--otlp-grpc-endpoint": f"127.0.0.1:{grpc_port}",
+            "--otlp-exporter-endpoint": destination,
+            "--otlp-exporter-protocol": "grpc",
+        }
+        [agent] = install.python_environment("rotel").glob("lib/*/site-packages/rotel/rotel-agent")
+        words = [word for option in options.items() for word in option]
+        super().__init__([agent, "start", *words], folder)
+        self.wait_for("its ports", lambda: all(map(_is_listening, [port, grpc_port])))
+
+
+def _is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Nginx(Service):
