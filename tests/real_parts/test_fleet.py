@@ -126,7 +126,7 @@ def test_the_fleet_adds_up_to_the_logs(fleet: Fleet) -> None:
     for kind in ["input", "output"]:
         tokens = sum(record[f"{kind}_tokens"] or 0 for record in records)
         assert total(f'streamtap_tokens_total{{gen_ai_token_type="{kind}"}}') == tokens
-    first_tokens = [r for r in records if r["outcome"] == "completed" and r["ttft_ms"]]
+    first_tokens = [r for r in records if r["ttft_ms"]]
     timed = [r["ttft_ms"] for r in first_tokens]
     ttft = "gen_ai_server_time_to_first_token_seconds_bucket"
     assert total(f'{ttft}{{le="+Inf"}}') == len(timed)
