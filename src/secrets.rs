@@ -7,6 +7,7 @@ use std::borrow::Cow;
 
 const KEY: &str = "{key}";
 const EMAIL: &str = "{email}";
+const PROSE: &str = "{text}";
 pub const ID: &str = "{id}";
 
 /// How the keys and tokens of well-known services begin, apart from the widespread `sk-`.
@@ -37,19 +38,39 @@ const KEY_PREFIXES: [&str; 20] = [
 const MIN_RUN_IN_KEY: usize = 14;
 /// Without one, it takes this many.
 const MIN_RUN_IN_TOKEN: usize = 24;
+/// A name that a person gave to a model can have a few spaces.
+const MIN_SPACES_IN_PROSE: usize = 4;
 /// A shorter part of a configured URL is a name, such as a deployment's.
 const MIN_SECRET_SEGMENT: usize = 16;
 
-/// For an id or a message, in which long random strings are usual.
+/// For an id, in which long random strings are usual.
 pub fn mask(text: &str) -> Cow<'_, str> {
+    if is_prose(text) { PROSE.into() } else { mask_message(text) }
+}
+
+/// For a collector's message, which is meant to be read.
+pub fn mask_message(text: &str) -> Cow<'_, str> {
     replace_words(text, |word| secret(word).or_else(|| is_email(word).then_some(EMAIL)))
 }
 
 /// For a model, a client or a path, in which a long random string is probably a key too.
 pub fn mask_name(text: &str) -> Cow<'_, str> {
-    replace_words(text, |word| {
-        let other = || is_email(word).then_some(EMAIL).or_else(|| is_token(word).then_some(KEY));
-        secret(word).or_else(other)
+    if is_prose(text) {
+        return PROSE.into();
+    }
+    // Hugging Face, Replicate and Ollama name a model's revision or file by its hash.
+    let is_revision = |word: &str| {
+        let follows = |mark| text.contains(&format!("{mark}{word}"));
+        word.starts_with("sha256")
+            || matches!(word.len(), 40 | 64) && ["snapshots/", ":"].into_iter().any(follows)
+    };
+    replace_words(text, |word| match secret(word) {
+        None if is_email(word) => Some(EMAIL),
+        None if is_token(word) && !is_revision(word) => Some(KEY),
+        None if word.contains('%') && word.matches("%20").count() >= MIN_SPACES_IN_PROSE => {
+            Some(PROSE)
+        }
+        key => key,
     })
 }
 
@@ -61,7 +82,7 @@ pub fn mask_label(text: &str) -> Cow<'_, str> {
 /// `text` if it looks like an id, and not like prose, an address or a key.
 pub fn as_id(text: &str) -> Option<&str> {
     let text = text.trim();
-    let is_id_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:/=+|#~@".contains(&byte);
+    let is_id_byte = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.:/=+|#~@{}".contains(&byte);
     (!text.is_empty() && text.bytes().all(is_id_byte) && mask(text) == text).then_some(text)
 }
 
@@ -70,6 +91,12 @@ pub fn mask_base_path(path: &str) -> String {
     let path = mask_name(path);
     let is_safe = |segment: &str| segment.len() < MIN_SECRET_SEGMENT || is_word(segment);
     Vec::from_iter(path.split('/').map(|it| if is_safe(it) { it } else { ID })).join("/")
+}
+
+/// The same for a whole URL, which has a scheme and neither a password nor a query.
+pub fn mask_url(url: &str) -> String {
+    let (origin, path) = url.split_at(url.match_indices('/').nth(2).map_or(url.len(), |it| it.0));
+    format!("{origin}{}", mask_base_path(path))
 }
 
 /// For a path of an unknown API, of which only the words and versions are kept.
@@ -133,8 +160,13 @@ fn secret(word: &str) -> Option<&'static str> {
         b'%' => word.get(at + 3..),
         _ => None,
     });
-    let is_long_key = |text: &str| text.len() > MIN_RUN_IN_KEY + 4 && is_key(text);
+    let is_long_key =
+        |text: &str| is_key(text) && runs(text).any(|run| run.len() >= MIN_RUN_IN_KEY);
     (is_key(word) || later.into_iter().any(is_long_key)).then_some(KEY)
+}
+
+fn is_prose(text: &str) -> bool {
+    text.bytes().filter(u8::is_ascii_whitespace).count() >= MIN_SPACES_IN_PROSE
 }
 
 fn is_token(word: &str) -> bool {
@@ -143,8 +175,7 @@ fn is_token(word: &str) -> bool {
             && run.bytes().any(|byte| byte.is_ascii_digit())
             && run.bytes().any(|byte| byte.is_ascii_alphabetic())
     };
-    // Ollama names a model's file by its digest.
-    word.len() >= MIN_RUN_IN_TOKEN && !word.starts_with("sha256") && runs(word).any(is_random)
+    word.len() >= MIN_RUN_IN_TOKEN && runs(word).any(is_random)
 }
 
 fn runs(word: &str) -> impl Iterator<Item = &str> {
@@ -159,8 +190,12 @@ fn is_email(word: &str) -> bool {
     let Some((user, domain)) = word.rsplit_once('@').or_else(|| word.rsplit_once("%40")) else {
         return false;
     };
-    let top = domain.trim_end_matches('.').rsplit_once('.').map_or("", |(_, top)| top);
-    !user.is_empty() && top.len() >= 2 && top.chars().all(char::is_alphabetic)
+    let (name, rest) = domain.trim_end_matches('.').rsplit_once('.').unwrap_or_default();
+    let top = rest.split(['-', '_']).next().unwrap_or_default();
+    !user.is_empty()
+        && !name.contains('_')
+        && top.len() >= 2
+        && top.chars().all(char::is_alphabetic)
 }
 
 /// Takes the account number out of every ARN in `text`, which may be percent-encoded.
@@ -201,6 +236,9 @@ mod tests {
             ("Bearer sk-1234, then", "Bearer {key}, then"),
             ("/Bearer%20sk-abcdefghijklmnopqrstuvwx/", "/{key}/"),
             ("key=hf_abcdefghijklmnopqrstuvwxyzABCDEFGH", "key={key}"),
+            ("ann@example.org-gpt4", "{email}"),
+            ("Please summarise my medical history", "{text}"),
+            ("/tell%20me%20what%20this%20means/v1", "/{text}/v1"),
             ("AKIAIOSFODNN7EXAMPLE", "{key}"),
             ("/0123456789abcdef0123456789abcdef:predict", "/{key}:predict"),
         ] {
@@ -217,6 +255,10 @@ mod tests {
             "qwen2.5-7b-instruct@q4_k_m",
             "hf_models/pplx-70b-online",
             "xai-org/grok-2",
+            "Llama 3.1 8B Instruct",
+            "qwen3-8b@q4_k_m.gguf",
+            "slovak-nlp/mistral-sk-7b-instruct-v0.1",
+            "models--Qwen--Qwen3-8B/snapshots/b968826d9c46dd6066d109eabc6255188de91218",
             "sk-telecom/task-1234567890-abcdefghij",
             "sha256-6a0746a1ec1aef3e7ec53868f220ff6e389f6f8ef87a01d77c96807de94ca2aa",
             "/v1beta/models/gemini-2.5-pro:streamGenerateContent",

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tracing::Level;
 
 use super::Identity;
-use crate::secrets::mask_base_path;
+use crate::secrets::mask_url;
 
 #[derive(Debug, Clone, Default)]
 pub struct Telemetry {
@@ -75,10 +75,7 @@ pub struct OtlpTarget {
 /// The URL without any key that its path may hold, and the protocol.
 impl fmt::Display for OtlpTarget {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let path_at = self.url.match_indices('/').nth(2).map_or(self.url.len(), |(at, _)| at);
-        let (origin, path) = self.url.split_at(path_at);
-        let path = mask_base_path(path.trim_end_matches('/'));
-        write!(f, "{origin}{path} ({})", self.protocol.name())
+        write!(f, "{} ({})", mask_url(&self.url), self.protocol.name())
     }
 }
 

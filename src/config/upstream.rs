@@ -7,7 +7,7 @@ use std::str::FromStr;
 use http::Uri;
 use http::uri::Authority;
 
-use crate::secrets::{mask_base_path, mask_name};
+use crate::secrets::{mask, mask_base_path, mask_name};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct UpstreamUrl {
@@ -109,6 +109,11 @@ impl FromStr for UpstreamUrl {
         if authority.host().bytes().all(|byte| byte.is_ascii_digit()) {
             return Err(UrlError::Unreadable);
         }
+        // A key that was pasted in place of the URL would be printed, and sent to a DNS server.
+        let is_bare = !authority.as_str().contains(['.', ':']) && authority.host().len() >= 20;
+        if is_bare && mask(authority.host()) != authority.host() {
+            return Err(UrlError::Unreadable);
+        }
         let port = match authority.port_u16() {
             None if authority.as_str() == authority.host() => [80, 443][usize::from(tls)],
             None | Some(0) => return Err(UrlError::Port),
@@ -158,6 +163,7 @@ mod tests {
     fn each_mistake_is_named() {
         for (text, error) in [
             ("", UrlError::Unreadable),
+            ("sk-abcdefghijklmnop1234", UrlError::Unreadable),
             ("8000", UrlError::Unreadable),
             (":8000", UrlError::Unreadable),
             ("http://a b", UrlError::Unreadable),

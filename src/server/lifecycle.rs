@@ -130,7 +130,7 @@ fn remind_of_drain(open_requests: usize, live: &LiveRequests, end: Instant) {
     let what = match open_requests {
         0 => "clients to read their last replies".into(),
         _ => {
-            format!("open requests and WebSockets ({open_requests}){}", oldest.unwrap_or_default())
+            format!("open requests ({open_requests}){}", oldest.unwrap_or_default())
         }
     };
     let left = format_duration(end.saturating_duration_since(Instant::now()).as_micros() as f64);

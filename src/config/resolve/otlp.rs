@@ -14,6 +14,7 @@ use crate::config::parsers::{
 use crate::config::problem::{Origin, Sourced};
 use crate::config::section::ConfigSection;
 use crate::config::{OtlpProtocol, OtlpTarget};
+use crate::secrets::mask_url;
 
 /// OpenTelemetry's default.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -88,7 +89,7 @@ impl ExporterConfig {
             _ => OtlpProtocol::HttpProtobuf,
         });
         let url = url(&endpoint, protocol, signal, (!is_whole).then_some(name));
-        table.add_comment(&format!("{name} go to {url} over {}", protocol.name()));
+        table.add_comment(&format!("{name} go to {} over {}", mask_url(&url), protocol.name()));
         let (cert, key) = (own.cert.or(shared.cert), own.key.or(shared.key));
         Some(OtlpTarget {
             url,

@@ -13,7 +13,7 @@ use super::response::{Reply, root_cause};
 use super::tls;
 use crate::config::{OtlpProtocol, OtlpTarget};
 use crate::export::error::ExportError;
-use crate::secrets::mask;
+use crate::secrets::mask_message;
 use crate::text::clip;
 
 const MAX_COLLECTOR_MESSAGE_BYTES: usize = 400;
@@ -80,7 +80,7 @@ impl OtlpClient {
         for secret in &self.secrets {
             message = message.replace(secret, "<hidden>");
         }
-        message = mask(&message).into();
+        message = mask_message(&message).into();
         if message.len() > MAX_COLLECTOR_MESSAGE_BYTES {
             message = format!("{}…", clip(&message, MAX_COLLECTOR_MESSAGE_BYTES));
         }

@@ -134,11 +134,13 @@ impl Delivery {
         Ok(())
     }
 
-    /// Drops items that keep failing while others get through.
-    pub fn give_up(&mut self, items: u64) {
-        let message = "it keeps failing one of them, and accepts the others".into();
-        self.on_rejected(&OtlpError { kind: OtlpErrorKind::Permanent, message }, items);
-        self.unsent.fetch_sub(items, Relaxed);
+    pub fn give_up_one(&mut self) {
+        let (sink, client) = (self.signal.sink, &self.client);
+        let message = format_args!(
+            "dropped one of the {sink}, which {client} kept failing while it accepted others"
+        );
+        self.drops.add_and_warn((sink, reason::EXPORT_FAILED), 1, message);
+        self.unsent.fetch_sub(1, Relaxed);
     }
 
     /// Drops items that newer ones replace.
@@ -188,7 +190,10 @@ impl Delivery {
         if self.retry_warnings.allow() {
             let (sink, client) = (self.signal.sink, &self.client);
             let cause = client.sanitize(cause);
-            tracing::warn!("cannot send {sink} to {client}, and will retry: {cause}");
+            let when =
+                requested.map(|it| format!(" in {:.0?}, as it asks", it.min(MAX_RETRY_AFTER)));
+            let when = when.unwrap_or_default();
+            tracing::warn!("cannot send {sink} to {client}, and will retry{when}: {cause}");
             self.outage_reported = true;
         }
         // The jitter keeps replicas from all returning at the same moment.

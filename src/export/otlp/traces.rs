@@ -1,7 +1,7 @@
 //! Sends the queued spans in batches, so that no batch holds up the others.
 //!
-//! A batch that fails is set aside and tried again beside the new ones. One that takes too long is
-//! halved, which also finds the span that is at fault, if there is one.
+//! A batch that fails is set aside and tried again beside the new ones. One that takes too long or
+//! keeps failing is halved, which also finds the span that is at fault, if there is one.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -30,14 +30,19 @@ const DEFAULT_SCHEDULE_DELAY: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(1);
 const MAX_IN_FLIGHT: usize = 2;
 
-/// A batch is halved after failing this often while others got through, and one span is given up
-/// after more. A collector that fails half of all requests then loses one span in 65,000.
-const FAILURES_TO_HALVE: u32 = 2;
+/// That a batch this small timed out says nothing about the size that the collector can take.
+const MIN_BATCH_SIZE: usize = 16;
+
+const FAILURES_TO_HALVE: u32 = 3;
+
+/// One span is given up after failing this often while others got through. A collector that fails
+/// half of all requests then loses one span in 65,000.
 const FAILURES_TO_GIVE_UP: u32 = 16;
 
 struct Batch {
     spans: Vec<QueuedSpan>,
     is_retry: bool,
+    failures: u32,
     /// How often it failed although another batch got through since its previous attempt.
     lone_failures: u32,
     /// The number of batches that had been delivered at that attempt.
@@ -165,7 +170,13 @@ impl SpanSender {
             spans.push(span);
         }
         self.due = self.due.saturating_sub(spans.len());
-        Batch { spans, is_retry: false, lone_failures: 0, delivered_before: self.delivered }
+        Batch {
+            spans,
+            is_retry: false,
+            failures: 0,
+            lone_failures: 0,
+            delivered_before: self.delivered,
+        }
     }
 
     fn conclude(&mut self, mut batch: Batch, took: Duration, reply: Option<Reply>) {
@@ -177,9 +188,8 @@ impl SpanSender {
             return self.set_aside(batch, true);
         }
         let Err(Retry { at, throttled }) = self.delivery.conclude(reply, size as u64) else {
-            if took < self.delivery.timeout / 4 && 2 * size > self.batch_size {
-                self.batch_size = (2 * self.batch_size).min(self.max_batch_size);
-            }
+            let growth = if took < self.delivery.timeout / 2 { size } else { size / 8 };
+            self.batch_size = (size + growth).clamp(self.batch_size, self.max_batch_size);
             self.delivered += 1;
             let now = self.delivery.not_before().unwrap_or(now);
             return (self.next_new, self.next_retry) = (now, now);
@@ -189,22 +199,23 @@ impl SpanSender {
             self.next_new = at;
         }
         let failed_alone = !throttled && self.delivered > batch.delivered_before;
+        batch.failures += u32::from(!throttled);
         batch.lone_failures += u32::from(failed_alone);
         batch.delivered_before = self.delivered;
-        if is_too_much && !failed_alone {
+        if is_too_much && !failed_alone && size >= 2 * MIN_BATCH_SIZE {
             self.batch_size = self.batch_size.min(size.div_ceil(2));
         }
         if size == 1 && batch.lone_failures >= FAILURES_TO_GIVE_UP {
-            return self.delivery.give_up(1);
+            return self.delivery.give_up_one();
         }
-        let halve = is_too_much || batch.lone_failures >= FAILURES_TO_HALVE;
+        let halve = is_too_much || batch.failures >= FAILURES_TO_HALVE;
         self.set_aside(batch, halve && size > 1);
     }
 
     fn set_aside(&mut self, mut batch: Batch, halve: bool) {
         batch.is_retry = true;
         if halve {
-            batch.lone_failures = 0;
+            (batch.failures, batch.lone_failures) = (0, 0);
             let spans = batch.spans.drain(..batch.spans.len() / 2).collect();
             self.set_aside.push_back(Batch { spans, ..batch });
         }

@@ -85,7 +85,7 @@ fn by_default_a_drain_waits_ten_minutes_logs_as_it_goes_and_says_what_is_left() 
     proxy.await_stderr("(2) get 10m to finish");
     upstreams[0].finish_stream(&mut short);
     assert_eq!(proxy.record()["outcome"], "completed");
-    proxy.await_stderr("still waiting for open requests and WebSockets (1); the oldest, to ");
+    proxy.await_stderr("still waiting for open requests (1); the oldest, to ");
     upstreams[1].finish_stream(&mut long);
     assert!(proxy.wait().success());
 }

@@ -63,6 +63,15 @@ fn a_batch_that_always_fails_or_times_out_costs_only_the_span_at_fault() {
 }
 
 #[test]
+fn a_failing_batch_is_halved_even_when_no_other_follows() {
+    let (server, collector) = (model(), Collector::start("grpc", Behavior::FailsOnPoison));
+    let launch = launch_with_otlp(&server, &collector.url(), "grpc").envs(ONLY_AT_EXIT);
+    let tap = launch.env("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", 4).start();
+    ["m", "poison", "m", "m"].into_iter().for_each(|model| chat_request(&tap, model, &[]));
+    eventually("the other spans", || (distinct_spans(&collector) == 3).then_some(()));
+}
+
+#[test]
 fn a_batch_that_hangs_is_passed_before_its_timeout() {
     let (server, collector) = (model(), Collector::start("grpc", Behavior::HangsOnPoison));
     let launch = launch_with_otlp(&server, &collector.url(), "grpc").envs(FAST);

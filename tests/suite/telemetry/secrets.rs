@@ -63,6 +63,18 @@ fn what_a_client_sends_or_a_server_echoes_is_masked_in_every_output() {
 }
 
 #[test]
+fn check_prints_no_key_from_a_url() {
+    for key in [KEY, TOKEN] {
+        let url = format!("http://localhost:9/{key}");
+        let mut check = std::process::Command::new(env!("CARGO_BIN_EXE_streamtap"));
+        let output = check.args(["check", "--upstream", &url, "--otlp-endpoint", &url]).output();
+        let output = output.unwrap();
+        assert!(output.status.success());
+        assert_clean(&[output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap()));
+    }
+}
+
+#[test]
 fn a_key_in_the_upstream_s_url_reaches_neither_clients_nor_any_output() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind("127.0.0.1:0".parse().unwrap()).unwrap();
