@@ -41,7 +41,7 @@ pub struct ReportArgs {
     #[command(flatten)]
     pub(super) filters: FilterArgs,
 
-    /// List the N slowest requests
+    /// List the N slowest requests, up to 20,000
     #[arg(long, value_name = "N", help_heading = "Single requests")]
     pub(super) slowest: Option<usize>,
 

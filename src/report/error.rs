@@ -14,6 +14,11 @@ pub enum ReportError {
     Read { name: String, source: io::Error },
     #[error("cannot write {name}: {source}")]
     Write { name: String, source: io::Error },
+    #[error(
+        "cannot use a temporary file in {directory}: {0}; set TMPDIR to a directory with room",
+        directory = std::env::temp_dir().display()
+    )]
+    Temporary(io::Error),
     #[error("{name} has no records: {reason}")]
     NoRecords { name: String, reason: String },
     #[error(

@@ -12,6 +12,8 @@ use crate::text::clip;
 /// A group with widely spread figures takes about 50 KiB.
 pub const MAX_GROUPS: usize = 1000;
 const MAX_FAILING_GROUPS: usize = 100;
+/// A group's objectives take about 1 KiB, and up to 5 KiB more for each figure.
+pub const MAX_JUDGED_GROUPS: usize = 10_000;
 /// Four times what the proxy keeps by default.
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -27,6 +29,8 @@ pub enum Group {
 pub struct Groups<T = Summary> {
     pub key: RecordKey,
     limiter: CardinalityLimiter,
+    /// Whether names that have only failed get less room than others.
+    distrusts_failures: bool,
     /// What a new group starts as.
     empty: T,
     values: BTreeMap<Group, T>,
@@ -35,13 +39,25 @@ pub struct Groups<T = Summary> {
 impl<T: Clone> Groups<T> {
     pub fn starting_from(key: RecordKey, empty: T) -> Self {
         let limiter = CardinalityLimiter::new(MAX_GROUPS, MAX_FAILING_GROUPS);
-        Self { key, limiter, empty, values: BTreeMap::new() }
+        Self { key, limiter, distrusts_failures: true, empty, values: BTreeMap::new() }
+    }
+
+    /// For a verdict, in which a group that only fails matters as much as any.
+    pub fn judging(key: RecordKey, empty: T) -> Self {
+        let limiter = CardinalityLimiter::new(MAX_JUDGED_GROUPS, 0);
+        Self { key, limiter, distrusts_failures: false, empty, values: BTreeMap::new() }
+    }
+
+    /// Whether some value found no room.
+    pub fn overflowed(&self) -> bool {
+        self.values.contains_key(&Group::Other)
     }
 
     /// The aggregate of the group that `record` belongs to.
     pub fn entry(&mut self, record: &Record) -> &mut T {
         let group = self.key.of(record).map_or(Group::Missing, |name| {
-            let admitted = self.limiter.admit(clip(&name, MAX_NAME_BYTES), served(record));
+            let is_trusted = !self.distrusts_failures || served(record);
+            let admitted = self.limiter.admit(clip(&name, MAX_NAME_BYTES), is_trusted);
             admitted.map_or(Group::Other, Group::Named)
         });
         self.values.entry(group).or_insert_with(|| self.empty.clone())

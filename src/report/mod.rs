@@ -18,10 +18,12 @@ mod headroom;
 mod join;
 mod key;
 mod log;
+mod merge;
 mod metric;
 mod neighbors;
 mod objective;
 mod output;
+mod progress;
 mod records;
 mod render;
 mod run;
@@ -40,10 +42,11 @@ pub use trace::{ExportArgs, export};
 
 use crate::record::Record;
 use compare::{Comparison, RegressionGate, Verdict};
+use diagnostic::print_diagnostic;
 use error::ReportError;
 use groups::Groups;
+use records::Records;
 use run::Run;
-use selection::open_logs;
 
 pub fn run(args: ReportArgs) -> ExitCode {
     match Report::new(&args)
@@ -66,23 +69,31 @@ impl<'a> Report<'a> {
         check_usage(args)?;
         let [baseline_selection, selection] = args.selections();
         let shares_files = args.compares() && args.baseline.is_empty();
-        let rereads = selection.rereads();
-        let sources = open_logs(&args.files, rereads || shares_files)?;
-        let run = Run::read(&sources, &selection, args)?;
+        let records = Records::open(&args.files)?;
+        let run = Run::read(&records, &selection, args)?;
         run.input.print_warnings();
 
         let mut baseline = None;
         if shares_files {
-            baseline = Some(Run::read(&sources, &baseline_selection, args)?);
+            baseline = Some(Run::read(&records, &baseline_selection, args)?);
         } else if args.compares() {
-            let sources = open_logs(&args.baseline, rereads)?;
-            baseline.insert(Run::read(&sources, &baseline_selection, args)?).input.print_warnings();
+            drop(records);
+            let records = Records::open(&args.baseline)?;
+            baseline.insert(Run::read(&records, &baseline_selection, args)?).input.print_warnings();
         }
         let inputs: Vec<_> = [&run].into_iter().chain(&baseline).map(|run| &run.input).collect();
         selection.check_labels(&inputs)?;
         selection.require_records(&run.input)?;
         baseline.iter().try_for_each(|run| baseline_selection.require_records(&run.input))?;
 
+        if baseline.iter().any(|it| it.groups.overflowed() || run.groups.overflowed()) {
+            let warning = format!(
+                "{} has too many values, so the requests under (other) are compared only as part \
+                 of the whole run; narrow the runs with --where",
+                run.groups.key.name
+            );
+            print_diagnostic("warning", &warning);
+        }
         let comparison =
             baseline.map(|baseline| Comparison::new(baseline, &run, gate(args))).transpose()?;
         Ok(Self { args, run, comparison })

@@ -7,13 +7,19 @@ use super::Report;
 use super::destination::write_to;
 use super::diagnostic::print_diagnostic;
 use super::error::ReportError;
-use super::render::{self, html, json, terminal};
+use super::render::unlisted::Unlisted;
+use super::render::{self, html, json_stream, terminal};
 
 pub fn write_report(report: &Report) -> Result<(), ReportError> {
     let page = report.args.html.as_deref();
     let page_to_stdout = page == Some(Path::new("-"));
     if report.args.json || page_to_stdout {
-        print(&if page_to_stdout { html::render(report) } else { json::render(report) })?;
+        if page_to_stdout {
+            print(&html::render(report))?;
+        } else {
+            write_to(None, |stdout| json_stream::write(report, stdout))?;
+        }
+        Unlisted::of(report).warning().iter().for_each(|text| print_diagnostic("warning", text));
         // Whoever reads the job's log still learns why it failed.
         render::failures(report).iter().for_each(|failure| print_diagnostic("streamtap", failure));
     } else {

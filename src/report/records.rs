@@ -1,38 +1,71 @@
-//! The records of a run's logs, joined and with their breakdowns.
+//! The records of a run's logs, merged and with their breakdowns.
 
-use indicatif::ProgressBar;
+use std::path::PathBuf;
 
 use super::diagnostic::print_diagnostic;
 use super::error::ReportError;
-use super::join::Corrections;
-use super::log::{FileStats, LogSource};
+use super::log::{FileStats, LogSource, read_all};
+use super::merge::{MergedLog, needs_merge};
 use crate::diagnosis::{Ledger, LogReplay, Traffic};
-
 use crate::record::{Record, SpanId};
 
 /// About 50 MB. The findings of a longer log come from a weighted sample of this size.
 pub const MAX_DIAGNOSED: usize = 100_000;
 
-pub struct Records<'a> {
-    sources: &'a [LogSource],
-    bar: &'a ProgressBar,
-    corrections: Corrections,
+pub struct Records {
+    /// What to call the logs.
+    pub name: String,
+    store: Store,
 }
 
-impl<'a> Records<'a> {
-    pub fn open(sources: &'a [LogSource], bar: &'a ProgressBar) -> Result<Self, ReportError> {
-        Ok(Self { sources, bar, corrections: Corrections::find(sources)? })
+enum Store {
+    AsWritten(Vec<LogSource>),
+    Merged(MergedLog),
+}
+
+impl Records {
+    pub fn open(paths: &[PathBuf]) -> Result<Self, ReportError> {
+        let sources: Vec<_> =
+            paths.iter().map(|path| LogSource::new(path)).collect::<Result<_, _>>()?;
+        let name = match &sources[..] {
+            [first, _, _, _, ..] => format!("{} and {} more", first.name, sources.len() - 1),
+            _ => sources.iter().map(|source| &*source.name).collect::<Vec<_>>().join(", "),
+        };
+        let store = match needs_merge(&sources) {
+            true => Store::Merged(MergedLog::new(&sources)?),
+            false => Store::AsWritten(sources),
+        };
+        Ok(Self { name, store })
     }
 
-    pub fn read(&self, mut each: impl FnMut(Record)) -> Result<Vec<FileStats>, ReportError> {
-        let (mut files, mut replay) = (Vec::new(), LogReplay::default());
-        for source in self.sources {
-            files.push(source.read(self.bar, |mut record| {
-                self.corrections.apply(&mut record);
-                replay.add(record, &mut each);
-            })?);
+    /// How many records are left out as copies of others.
+    pub fn repeated(&self) -> u64 {
+        if let Store::Merged(log) = &self.store { log.repeated } else { 0 }
+    }
+
+    /// A pass that does not compute the breakdowns again.
+    pub fn skim(
+        &self,
+        each: impl FnMut(Record) -> Result<(), ReportError>,
+    ) -> Result<Vec<FileStats>, ReportError> {
+        match &self.store {
+            Store::AsWritten(sources) => read_all(sources, each),
+            Store::Merged(log) => log.read(each).map(|()| log.files.clone()),
         }
-        replay.finish(each);
+    }
+
+    /// An error from `each` ends the pass.
+    pub fn read(
+        &self,
+        mut each: impl FnMut(Record) -> Result<(), ReportError>,
+    ) -> Result<Vec<FileStats>, ReportError> {
+        let (mut replay, mut ready) = (LogReplay::default(), Vec::new());
+        let files = self.skim(|record| {
+            replay.add(record, |record| ready.push(record));
+            ready.drain(..).try_for_each(&mut each)
+        })?;
+        replay.finish(|record| ready.push(record));
+        ready.into_iter().try_for_each(each)?;
         Ok(files)
     }
 
@@ -42,6 +75,7 @@ impl<'a> Records<'a> {
         self.read(|record| {
             ledger.add(&record, true);
             ledger.thin(|_| 1.0);
+            Ok(())
         })?;
         let diagnosis = Traffic::from_iter(ledger.rows().iter().cloned()).diagnose();
         if diagnosis.is_sampled {

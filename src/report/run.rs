@@ -11,10 +11,9 @@ use super::fingerprint::Fingerprint;
 use super::groups::Groups;
 use super::headroom::Headroom;
 use super::key::RecordKey;
-use super::log::LogSource;
 use super::neighbors::NoisyNeighbors;
 use super::objective::Objectives;
-use super::records::MAX_DIAGNOSED;
+use super::records::{MAX_DIAGNOSED, Records};
 use super::selection::{InputStats, Selection};
 use super::sessions::{MAX_LISTED_TURNS, SessionTable};
 use super::time_series::TimeSeries;
@@ -25,6 +24,8 @@ use crate::stats::{LogSamples, Summary, slowness};
 
 /// A trace can hold many requests, and a careless client can give them all one id.
 const MAX_FOUND: usize = 1000;
+/// Each is held whole, in about 2 KiB.
+const MAX_SLOWEST: usize = 20_000;
 /// In a sample, a selected request is this many times as likely to stay as one that only explains it.
 const SELECTED_INTEREST: f32 = 16.0;
 /// With its labels, the chart fits 80 columns.
@@ -55,26 +56,33 @@ pub struct Run {
     pub group_logs: Groups<LogSamples>,
     pub fingerprint: Fingerprint,
     /// By slowness, and then by position in the logs.
-    slowest: BTreeMap<(Reverse<u64>, u64), Record>,
+    slowest: BTreeMap<(Reverse<u64>, u64), Box<Record>>,
     /// The requests that have the id that was asked for.
     pub found: Vec<Record>,
 }
 
 impl Run {
     pub fn read(
-        sources: &[LogSource],
+        records: &Records,
         selection: &Selection,
         args: &ReportArgs,
     ) -> Result<Self, ReportError> {
         let mut run = Self::new(args);
         let mut ledger = Ledger::new(MAX_DIAGNOSED);
-        run.input = selection.read(sources, |record, selected| {
+        run.input = selection.read(records, |record, selected| {
             ledger.add(&record, selected);
             ledger.thin(|&selected| if selected { SELECTED_INTEREST } else { 1.0 });
             run.neighbors.add(&record, selected);
             if selected {
                 run.add(record, args);
             }
+            if run.slowest.len() > MAX_SLOWEST {
+                return Err(ReportError::Usage(format!(
+                    "--slowest lists at most {MAX_SLOWEST} requests; for more, use export \
+                     --format jsonl with a condition like --where 'duration>10s'"
+                )));
+            }
+            Ok(())
         })?;
         let traffic: Traffic = ledger.rows().iter().cloned().collect();
         run.diagnosis = traffic.diagnose();
@@ -99,9 +107,8 @@ impl Run {
             time_series: args.html.as_ref().map(|_| TimeSeries::default()),
             timeline: args.html.as_ref().map(|_| TimelineWindow::default()),
             neighbors: NoisyNeighbors::default(),
-            group_objectives: (!args.slo_by.is_empty()).then(|| {
-                Groups::starting_from(RecordKey::combine(&args.slo_by), objectives.clone())
-            }),
+            group_objectives: (!args.slo_by.is_empty())
+                .then(|| Groups::judging(RecordKey::combine(&args.slo_by), objectives.clone())),
             headroom: (!objectives.is_empty()).then(|| Headroom::new(objectives.clone())),
             objectives,
             logs: LogSamples::default(),
@@ -144,7 +151,8 @@ impl Run {
             self.found.push(record.clone());
         }
         if let Some((wanted, slowness)) = args.slowest.zip(slowness(args.slowest_by, &record)) {
-            self.slowest.insert((Reverse(slowness), self.objectives.counts.requests), record);
+            self.slowest
+                .insert((Reverse(slowness), self.objectives.counts.requests), record.into());
             if self.slowest.len() > wanted {
                 self.slowest.pop_last();
             }
@@ -152,13 +160,15 @@ impl Run {
     }
 
     pub fn slowest(&self) -> impl Iterator<Item = &Record> {
-        self.slowest.values()
+        self.slowest.values().map(Box::as_ref)
     }
 
-    /// Whether every objective was met, overall and in each group of `--slo-by`.
+    /// Whether every objective was met, overall and in each group of `--slo-by`. Groups that
+    /// found no room could hide a miss, so they count as one.
     pub fn meets_objectives(&self) -> bool {
         let mut groups = self.group_objectives.iter().flat_map(Groups::iter);
         self.objectives.results().all(|(_, result)| result.met)
+            && !self.group_objectives.as_ref().is_some_and(Groups::overflowed)
             && groups.all(|(_, objectives)| objectives.misses().next().is_none())
     }
 }

@@ -1,16 +1,14 @@
 //! Reads logs through the filters that `report` and `export` share.
 
 use std::ops::Range;
-use std::path::PathBuf;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use jiff::Timestamp;
 
 use super::diagnostic::print_diagnostic;
 use super::error::ReportError;
 use super::filter::{Condition, has_id};
 use super::key::RecordKey;
-use super::log::{FileStats, LogSource};
+use super::log::FileStats;
 use super::metric::parse_time;
 use super::records::Records;
 use super::warmup::{Warmup, WarmupCutoff, WarmupScan};
@@ -73,17 +71,6 @@ pub fn option(flag: &str, value: impl ToString) -> String {
     }
 }
 
-/// Opens logs. A pipe is copied to a temporary file if it will be read more than once, as it is
-/// when logs are joined.
-pub fn open_logs(paths: &[PathBuf], reread: bool) -> Result<Vec<LogSource>, ReportError> {
-    let mut sources =
-        paths.iter().map(|path| LogSource::new(path)).collect::<Result<Vec<_>, _>>()?;
-    if reread || sources.len() > 1 {
-        sources.iter_mut().try_for_each(LogSource::make_rereadable)?;
-    }
-    Ok(sources)
-}
-
 /// Which records of some logs make up a run.
 pub struct Selection<'a> {
     pub filters: &'a FilterArgs,
@@ -105,6 +92,8 @@ pub struct Selection<'a> {
 pub struct InputStats {
     pub name: String,
     pub files: Vec<FileStats>,
+    /// The records that were left out as copies of others.
+    pub repeated: u64,
     pub warmup_skipped: u64,
     pub selected: u64,
     /// The labels that were asked for, and that no record has.
@@ -125,11 +114,6 @@ impl<'a> Selection<'a> {
         }
     }
 
-    /// Whether the logs will be read more than once.
-    pub fn rereads(&self) -> bool {
-        self.filters.skip_warmup.is_some() || self.filters_by_finding()
-    }
-
     fn filters_by_finding(&self) -> bool {
         self.keys.iter().any(|key| key.needs_diagnosis())
     }
@@ -145,19 +129,15 @@ impl<'a> Selection<'a> {
     /// Hands every record to `each`, with whether it is selected.
     pub fn read(
         &self,
-        sources: &[LogSource],
-        mut each: impl FnMut(Record, bool),
+        records: &Records,
+        mut each: impl FnMut(Record, bool) -> Result<(), ReportError>,
     ) -> Result<InputStats, ReportError> {
-        let passes = 1
-            + u64::from(self.filters.skip_warmup.is_some())
-            + u64::from(self.filters_by_finding());
-        let bar = progress_bar(sources, passes);
-        let records = Records::open(sources, &bar)?;
         let findings =
             if self.filters_by_finding() { records.find_losses()? } else { Default::default() };
-        let mut warmup = self.find_warmup(sources, &bar)?;
+        let mut warmup = self.find_warmup(records)?;
         let mut input = InputStats {
-            name: self.name(sources),
+            name: self.name(&records.name),
+            repeated: records.repeated(),
             absent_labels: self
                 .keys
                 .iter()
@@ -178,34 +158,25 @@ impl<'a> Selection<'a> {
                 && self.session.is_none_or(|id| record.is_in_session(id));
             input.warmup_skipped += u64::from(is_warmup);
             input.selected += u64::from(selected);
-            each(record, selected);
+            each(record, selected)
         })?;
         Ok(InputStats { files, ..input })
     }
 
-    fn find_warmup(
-        &self,
-        sources: &[LogSource],
-        bar: &ProgressBar,
-    ) -> Result<WarmupCutoff, ReportError> {
+    fn find_warmup(&self, records: &Records) -> Result<WarmupCutoff, ReportError> {
         let Some(mut scan) = self.filters.skip_warmup.map(WarmupScan::new) else {
             return Ok(WarmupCutoff::NONE);
         };
-        for source in sources {
-            source.read(bar, |record| {
-                if self.is_in_run(&record) {
-                    scan.add(record.start);
-                }
-            })?;
-        }
+        records.skim(|record| {
+            if self.is_in_run(&record) {
+                scan.add(record.start);
+            }
+            Ok(())
+        })?;
         Ok(scan.finish())
     }
 
-    fn name(&self, sources: &[LogSource]) -> String {
-        let files = match sources {
-            [first, _, _, _, ..] => format!("{} and {} more", first.name, sources.len() - 1),
-            _ => sources.iter().map(|source| &*source.name).collect::<Vec<_>>().join(", "),
-        };
+    fn name(&self, files: &str) -> String {
         let list =
             |all: &[Condition]| all.iter().map(Condition::to_string).collect::<Vec<_>>().join(", ");
         match (&self.included[..], &self.excluded[..]) {
@@ -213,7 +184,7 @@ impl<'a> Selection<'a> {
                 format!("{files} (from {})", self.period.start)
             }
             _ if self.period.end < Timestamp::MAX => format!("{files} (until {})", self.period.end),
-            ([], []) => files,
+            ([], []) => files.into(),
             ([], excluded) => format!("{files} (except {})", list(excluded)),
             (included, _) => format!("{files} ({})", list(included)),
         }
@@ -261,9 +232,9 @@ impl<'a> Selection<'a> {
 }
 
 impl InputStats {
-    /// The records in the files, whether or not they were selected.
+    /// The distinct records in the files, whether or not they were selected.
     pub fn records(&self) -> u64 {
-        self.files.iter().map(|file| file.records).sum()
+        self.files.iter().map(|file| file.records).sum::<u64>() - self.repeated
     }
 
     pub fn skipped_lines(&self) -> u64 {
@@ -273,16 +244,10 @@ impl InputStats {
     pub fn print_warnings(&self) {
         let warnings = self.files.iter().flat_map(FileStats::warnings);
         warnings.for_each(|warning| print_diagnostic("warning", &warning));
+        if self.repeated > 0 {
+            let (name, repeated) = (&self.name, self.repeated);
+            let warning = format!("{name}: left out records that repeat others, {repeated} in all");
+            print_diagnostic("warning", &warning);
+        }
     }
-}
-
-/// It draws only when stderr is a terminal, and clears itself when dropped.
-fn progress_bar(sources: &[LogSource], passes: u64) -> ProgressBar {
-    let total: Option<u64> = sources.iter().map(|source| source.bytes).sum();
-    let (bar, template) = match total {
-        Some(bytes) => (ProgressBar::new(bytes * passes), "Reading {wide_bar} {percent:>3}% {eta}"),
-        None => (ProgressBar::no_length(), "Reading {spinner} {bytes}"),
-    };
-    let style = ProgressStyle::with_template(template).expect("the templates are valid");
-    bar.with_style(style).with_finish(ProgressFinish::AndClear)
 }

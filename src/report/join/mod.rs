@@ -1,110 +1,111 @@
 //! Joins the logs of several processes, each of which saw only some turns of a conversation.
 //!
-//! One pass gathers a few facts about each request. These are put in order of their start and
-//! compared as one process would have. Later passes then read the records with the corrections.
+//! Requests come in the order of their starts, and are compared with the earlier ones as one
+//! process would have. Like that process, the join forgets the oldest when it runs out of room.
 
+mod hindsight;
 mod prefixes;
 mod request;
+#[cfg(test)]
+mod tests;
 mod turns;
 
-use std::collections::HashMap;
+use std::time::Duration;
 
-use indicatif::ProgressBar;
-
+pub use self::hindsight::Hindsight;
 use self::prefixes::PrefixJoin;
 use self::request::JoinedRequest;
 use self::turns::TurnJoin;
-use super::diagnostic::print_diagnostic;
-use super::error::ReportError;
-use super::log::LogSource;
 use crate::analysis::note_for;
-use crate::record::{Note, Prefix, Record, Session, SpanId};
+use crate::record::{Note, Prefix, Record};
 
-/// A request takes up to 2 KiB, with its hashes and its correction.
-const MAX_JOINED_REQUESTS: usize = 250_000;
+/// For the earlier requests. Their prefixes have a limit of their own.
+const MAX_REQUEST_BYTES: usize = 96 << 20;
 
-struct Correction {
-    session: Option<Session>,
-    prefix: Option<Prefix>,
+pub struct Join {
+    /// `turns` and `prefixes` hold positions in it.
+    earlier: Vec<JoinedRequest>,
+    bytes: usize,
+    max_bytes: usize,
+    turns: TurnJoin,
+    prefixes: PrefixJoin,
+    /// The least age at which a request was forgotten.
+    shortest_reach: Option<Duration>,
 }
 
-/// What the joined logs show, where that differs from what a request's own process saw.
-#[derive(Default)]
-pub struct Corrections(HashMap<SpanId, Box<Correction>>);
-
-impl Corrections {
-    /// There are none if one process wrote all the logs, or if they can be read only once.
-    pub fn find(sources: &[LogSource]) -> Result<Self, ReportError> {
-        if sources.iter().any(|source| source.bytes.is_none()) || !have_several_writers(sources) {
-            return Ok(Self::default());
-        }
-        let (mut requests, mut left_out) = (Vec::new(), 0_u64);
-        for source in sources {
-            source.read(&ProgressBar::hidden(), |record| match JoinedRequest::new(record) {
-                Some(_) if requests.len() == MAX_JOINED_REQUESTS => left_out += 1,
-                request => requests.extend(request),
-            })?;
-        }
-        if left_out > 0 {
-            let text = format!(
-                "only the first {MAX_JOINED_REQUESTS} requests are joined across processes; the \
-                 other {left_out} keep the session and the prefix verdict of their own process"
-            );
-            print_diagnostic("warning", &text);
-        }
-        Ok(Self::of(requests))
+impl Join {
+    /// `None` if one process wrote all the logs.
+    pub fn new(hindsight: Hindsight) -> Option<Self> {
+        hindsight.has_several_processes.then(|| Self {
+            earlier: Vec::new(),
+            bytes: 0,
+            max_bytes: MAX_REQUEST_BYTES,
+            turns: TurnJoin::default(),
+            prefixes: PrefixJoin::new(hindsight),
+            shortest_reach: None,
+        })
     }
 
-    fn of(mut requests: Vec<JoinedRequest>) -> Self {
-        requests.sort_unstable_by_key(|request| request.start);
-        let (mut turns, mut prefixes) = (TurnJoin::default(), PrefixJoin::new(&requests));
-        let mut corrections = HashMap::new();
-        for position in 0..requests.len() {
-            let (earlier, request) = (&requests[..position], &requests[position]);
-            let previous = turns.previous(request, earlier);
-            let session = previous.map(|previous| turns::continue_session(request, previous));
-            let session = session.filter(|session| Some(session) != request.session.as_ref());
-            let prefix = prefixes.revise(request, previous, earlier);
-            if session.is_some() || prefix.is_some() {
-                let correction = Correction { session: session.clone(), prefix };
-                corrections.insert(request.span_id, Box::new(correction));
+    /// Puts in what the joined logs show, where that differs from what the record's process saw.
+    pub fn correct(&mut self, record: &mut Record) {
+        let Some(mut request) = JoinedRequest::new(record) else { return };
+        let previous = self.turns.previous(&request, &self.earlier);
+        if let Some(prefix) = self.prefixes.revise(&request, previous, &self.earlier) {
+            replace_prefix(record, prefix);
+        }
+        if let Some(previous) = previous {
+            request.session = Some(turns::continue_session(&request, previous));
+            record.session = request.session.clone();
+        }
+        // Nothing can continue a request that no engine processed.
+        if request.processed.is_some() {
+            self.remember(request);
+        }
+    }
+
+    fn remember(&mut self, mut request: JoinedRequest) {
+        let now = request.start;
+        self.turns.remember(&request, self.earlier.len());
+        self.prefixes.remember(&request, &self.earlier);
+        request.shrink();
+        self.bytes += request.bytes();
+        self.earlier.push(request);
+        while self.bytes > self.max_bytes || self.prefixes.is_full() {
+            // Forgetting goes through every map, so it is done seldom.
+            let count = self.earlier.len().div_ceil(4);
+            for request in self.earlier.drain(..count) {
+                self.bytes -= request.bytes();
+                let age = Duration::from_micros(now.abs_diff(request.start));
+                self.shortest_reach = Some(self.shortest_reach.map_or(age, |it| it.min(age)));
             }
-            let request = &mut requests[position];
-            request.session = session.or(request.session.take());
-            turns.remember(request, position);
-            prefixes.remember(position, &requests);
+            self.turns.forget(count);
+            self.prefixes.forget(count);
         }
-        Self(corrections)
     }
 
-    pub fn apply(&self, record: &mut Record) {
-        let Some(correction) = self.0.get(&record.span_id) else { return };
-        let Correction { session, prefix } = &**correction;
-        record.session = session.clone().or(record.session.take());
-        if let Some(prefix) = prefix {
-            let others = record.notes.iter();
-            let others =
-                others.filter(|it| !matches!(it, Note::PromptChanged | Note::CacheNotReused));
-            let note = note_for(prefix.verdict, prefix.missed_tokens.unwrap_or(0));
-            record.notes = others.chain(note).collect();
-            let hashes = record.prefix.take().and_then(|own| own.hashes);
-            record.prefix = Some(Prefix { hashes, ..prefix.clone() });
-        }
+    /// Names each limit that was reached.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let reach = self.shortest_reach.map(|reach| {
+            format!(
+                "the logs are long, so requests that began more than {} apart may not be linked \
+                 across processes",
+                humantime::format_duration(Duration::from_secs(reach.as_secs()))
+            )
+        });
+        let hindsight = self.prefixes.hindsight.is_full().then(|| {
+            "the logs have too many engines or changed prompts to remember, so some prefix \
+             verdicts across processes may be wrong; give fewer logs"
+                .into()
+        });
+        reach.into_iter().chain(hindsight)
     }
 }
 
-/// Looks for two keys in each line's text, which takes far less time than parsing it.
-fn have_several_writers(sources: &[LogSource]) -> bool {
-    let finders = [r#""instance""#, r#""pid""#].map(memchr::memmem::Finder::new);
-    let mut first: Option<[Vec<u8>; 2]> = None;
-    let mut is_another = |line: &[u8]| {
-        let [Some(instance), Some(pid)] = finders
-            .each_ref()
-            .map(|finder| line[finder.find(line)?..].split(|byte| b",}".contains(byte)).next())
-        else {
-            return false;
-        };
-        *first.get_or_insert_with(|| [instance.to_vec(), pid.to_vec()]) != [instance, pid]
-    };
-    sources.iter().any(|source| source.any_line(&mut is_another))
+fn replace_prefix(record: &mut Record, prefix: Prefix) {
+    let others = record.notes.iter();
+    let others = others.filter(|it| !matches!(it, Note::PromptChanged | Note::CacheNotReused));
+    let note = note_for(prefix.verdict, prefix.missed_tokens.unwrap_or(0));
+    record.notes = others.chain(note).collect();
+    let hashes = record.prefix.take().and_then(|own| own.hashes);
+    record.prefix = Some(Prefix { hashes, ..prefix });
 }

@@ -1,16 +1,18 @@
 //! Judges a request's prefix again, with what the other processes saw.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashMap;
 
 use smallvec::SmallVec;
 
-use super::request::{JoinedRequest, key_of};
-use crate::analysis::{CacheGranularity, PrefixEvidence, USUAL_MIN_CACHED};
+use super::hindsight::Hindsight;
+use super::request::JoinedRequest;
+use crate::analysis::{PrefixEvidence, USUAL_MIN_CACHED};
 use crate::record::{ChangeKind, ChangedIn, KeyedHash, Micros, Prefix, PrefixVerdict};
 
 /// A prefix on more engines than this is no longer followed.
 const MAX_ENGINES: usize = 256;
+/// They fill a table of 66 MiB. A few more would double it.
+const MAX_USES: usize = 1_750_000;
 
 /// A request that began with some prefix, and that prefix's thousandths of its prompt.
 type PrefixUse = (u32, u16);
@@ -19,42 +21,50 @@ type SharedPrefix<'a> = (&'a JoinedRequest, u64);
 pub struct PrefixJoin {
     /// The latest use on each engine.
     uses: HashMap<KeyedHash, SmallVec<[PrefixUse; 2]>>,
-    granularities: HashMap<u64, CacheGranularity>,
-    /// Some process saw these sessions change their prompt.
-    unstable_sessions: HashSet<Arc<str>>,
+    use_count: usize,
+    pub hindsight: Hindsight,
 }
 
 impl PrefixJoin {
-    pub fn new(requests: &[JoinedRequest]) -> Self {
-        let mut granularities = HashMap::<_, CacheGranularity>::new();
-        let mut unstable_sessions = HashSet::new();
-        for request in requests {
-            let granularity = granularities.entry(key_of((request.engine, request.model)));
-            let reusable = request.prefix.as_ref().and_then(|prefix| prefix.reusable_tokens);
-            granularity
-                .or_default()
-                .observe(request.cached_tokens.unwrap_or(0), reusable.unwrap_or(0));
-            if request.prefix.as_ref().is_some_and(|it| it.verdict == PrefixVerdict::PromptChanged)
-            {
-                unstable_sessions.extend(request.session.as_ref().map(|it| it.id.clone()));
-            }
-        }
-        Self { uses: HashMap::new(), granularities, unstable_sessions }
+    pub fn new(hindsight: Hindsight) -> Self {
+        Self { uses: HashMap::new(), use_count: 0, hindsight }
     }
 
-    pub fn remember(&mut self, position: usize, requests: &[JoinedRequest]) {
-        let request = &requests[position];
-        let Some(hashes) = request.hashes().filter(|_| request.processed.is_some()) else { return };
-        for &(hash, share) in &hashes.starts {
+    /// The request's position is the one after `earlier`.
+    pub fn remember(&mut self, request: &JoinedRequest, earlier: &[JoinedRequest]) {
+        let position = earlier.len() as u32;
+        for &(hash, share) in request.hashes().into_iter().flat_map(|hashes| &hashes.starts) {
             let uses = self.uses.entry(hash).or_default();
-            let on_engine =
-                |&(other, _): &PrefixUse| requests[other as usize].engine == request.engine;
+            let on_engine = |&(other, _): &PrefixUse| {
+                earlier.get(other as usize).unwrap_or(request).engine == request.engine
+            };
             match uses.iter().position(on_engine) {
-                Some(at) => uses[at] = (position as u32, share),
-                None if uses.len() < MAX_ENGINES => uses.push((position as u32, share)),
+                Some(at) => uses[at] = (position, share),
+                None if uses.len() < MAX_ENGINES => {
+                    uses.push((position, share));
+                    self.use_count += 1;
+                }
                 None => {}
             }
         }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.use_count > MAX_USES
+    }
+
+    /// Forgets the first `count` positions, and moves the others down.
+    pub fn forget(&mut self, count: usize) {
+        // Removing in place would leave tombstones, which make a table this full grow.
+        let mut kept = Vec::with_capacity(self.uses.len());
+        for (hash, mut uses) in self.uses.drain() {
+            uses.retain(|(position, _)| *position as usize >= count);
+            uses.iter_mut().for_each(|(position, _)| *position -= count as u32);
+            uses.shrink_to_fit();
+            kept.extend((!uses.is_empty()).then_some((hash, uses)));
+        }
+        self.use_count = kept.iter().map(|(_, uses)| uses.len()).sum();
+        self.uses.extend(kept);
     }
 
     /// The request's prefix, if the other logs change it.
@@ -90,7 +100,7 @@ impl PrefixJoin {
         let elsewhere =
             elsewhere.into_iter().chain(own_elsewhere).max_by_key(|&(_, tokens)| tokens);
         let is_exact = here.is_some_and(|(other, tokens)| other.input_tokens == Some(tokens));
-        let granularity = self.granularities[&key_of((request.engine, request.model))];
+        let granularity = self.hindsight.granularity(request);
         let evidence = PrefixEvidence {
             requested: None,
             min_cached: match own.verdict {
@@ -164,8 +174,7 @@ impl PrefixJoin {
         request: &JoinedRequest,
         previous: &'a JoinedRequest,
     ) -> Option<SharedPrefix<'a>> {
-        let is_stable =
-            request.session.as_ref().is_some_and(|it| !self.unstable_sessions.contains(&it.id));
+        let is_stable = request.session.as_ref().is_some_and(|it| self.hindsight.is_stable(&it.id));
         let is_extension =
             is_stable && previous.model == request.model && previous.size <= request.size;
         (is_extension && previous.engine != request.engine && !share_a_key(previous, request))

@@ -30,23 +30,34 @@ pub fn key_of(value: impl Hash) -> u64 {
     hasher.finish()
 }
 
+pub fn process_of(record: &Record) -> u64 {
+    key_of((&record.instance, record.pid))
+}
+
+pub fn engine_of(record: &Record) -> u64 {
+    let upstream = record.upstream.as_deref();
+    let host = upstream.is_none_or(is_local).then_some(&record.instance);
+    key_of((host, upstream, &record.replica))
+}
+
 impl JoinedRequest {
-    /// `None` for a record that nothing could link to another process's.
-    pub fn new(record: Record) -> Option<Self> {
-        let has_hashes = record.prefix.as_ref().is_some_and(|prefix| prefix.hashes.is_some());
-        if record.session.is_none() && !has_hashes {
+    /// Whether anything could link the record to another process's.
+    pub fn is_linkable(record: &Record) -> bool {
+        record.session.is_some() || record.prefix.as_ref().is_some_and(|it| it.hashes.is_some())
+    }
+
+    pub fn new(record: &Record) -> Option<Self> {
+        if !Self::is_linkable(record) {
             return None;
         }
         let start = record.start.as_microsecond();
         let at = |time: Micros| start.saturating_add_unsigned(time.micros());
         let is_answered = record.outcome == Outcome::Completed || record.input_tokens > Some(0);
-        let upstream = record.upstream.as_deref();
-        let host = upstream.is_none_or(is_local).then_some(&record.instance);
         Some(Self {
             span_id: record.span_id,
-            process: key_of((&record.instance, record.pid)),
+            process: process_of(record),
             proxy: key_of(&record.proxy),
-            engine: key_of((host, upstream, &record.replica)),
+            engine: engine_of(record),
             model: key_of(&record.request_model),
             start,
             processed: record.ttft_ms.or(is_answered.then_some(record.duration_ms)).map(at),
@@ -54,9 +65,24 @@ impl JoinedRequest {
             input_tokens: record.input_tokens,
             size: record.input_tokens.unwrap_or(record.request_bytes / 4).min(u32::MAX.into()),
             cached_tokens: record.cached_input_tokens,
-            session: record.session,
-            prefix: record.prefix,
+            session: record.session.clone(),
+            prefix: record.prefix.clone(),
         })
+    }
+
+    /// Drops the hashes that later requests are not compared with.
+    pub fn shrink(&mut self) {
+        if let Some(hashes) = self.prefix.as_mut().and_then(|prefix| prefix.hashes.as_mut()) {
+            hashes.starts = Vec::new();
+            hashes.conversation = hashes.conversation.iter().copied().take(2).collect();
+        }
+    }
+
+    /// About how much memory it takes once it has shrunk.
+    pub fn bytes(&self) -> usize {
+        const HASHES_AND_INDEXES: usize = 200;
+        let names = self.session.iter().flat_map(|it| it.thread.iter().chain([&it.id]));
+        size_of::<Self>() + HASHES_AND_INDEXES + names.map(|name| name.len()).sum::<usize>()
     }
 
     pub fn hashes(&self) -> Option<&PrefixHashes> {

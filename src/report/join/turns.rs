@@ -47,12 +47,17 @@ impl TurnJoin {
     }
 
     pub fn remember(&mut self, request: &JoinedRequest, position: usize) {
-        if request.processed.is_some() {
-            self.by_span.insert(request.span_id, position);
-            self.by_thread.extend(thread_key(request).map(|key| (key, position)));
-            self.by_conversation
-                .extend(conversation_keys(request).next().map(|key| (key, position)));
-        }
+        self.by_span.insert(request.span_id, position);
+        self.by_thread.extend(thread_key(request).map(|key| (key, position)));
+        self.by_conversation.extend(conversation_keys(request).next().map(|key| (key, position)));
+    }
+
+    /// Forgets the first `count` positions, and moves the others down.
+    pub fn forget(&mut self, count: usize) {
+        let keep = |position: &mut usize| position.checked_sub(count).map(|it| *position = it);
+        self.by_span.retain(|_, position| keep(position).is_some());
+        self.by_thread.retain(|_, position| keep(position).is_some());
+        self.by_conversation.retain(|_, position| keep(position).is_some());
     }
 }
 

@@ -9,7 +9,7 @@ use std::io::{ErrorKind, Read};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-pub use source::{LogSource, is_log};
+pub use source::{LogSource, is_log, read_all};
 
 use super::error::ReportError;
 use crate::record::{Api, FORMAT_VERSION, Modality, Outcome, Record};
@@ -19,7 +19,7 @@ use lines::{LineReader, MAX_LINE_BYTES};
 const MAX_NAMED_LINES: usize = 20;
 
 /// What one file held.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct FileStats {
     pub name: String,
     pub records: u64,
@@ -28,7 +28,7 @@ pub struct FileStats {
     pub skipped: Vec<SkippedLine>,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct SkippedLine {
     pub line: u64,
     /// It never quotes the line, which may come from a file of prompts.
@@ -57,11 +57,11 @@ impl FileStats {
     }
 }
 
-/// Hands each record of `input` to `each`.
+/// Hands each record of `input` to `each`, until that fails.
 pub fn read(
     name: &str,
     input: impl Read,
-    mut each: impl FnMut(Record),
+    mut each: impl FnMut(Record) -> Result<(), ReportError>,
 ) -> Result<FileStats, ReportError> {
     let unreadable = |source| ReportError::Read { name: name.into(), source };
     let mut contents = FileStats { name: name.into(), ..FileStats::default() };
@@ -81,11 +81,14 @@ pub fn read(
         if text.is_empty() {
             continue;
         }
+        let mut taken = Ok(());
         let mut take = |mut record: Record| {
             contents.records += 1;
             record.request_stream =
                 record.request_stream.or_else(|| Some(may_have_awaited_a_stream(&record)));
-            each(record);
+            if taken.is_ok() {
+                taken = each(record);
+            }
         };
         match parse(text) {
             Ok(record) => take(record),
@@ -102,6 +105,7 @@ pub fn read(
                 contents.skip(lines.number, || describe_invalid_record(&value))
             }
         }
+        taken?;
     }
     if contents.records > 0 {
         return Ok(contents);

@@ -1,7 +1,7 @@
 //! A log's file or pipe.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use indicatif::ProgressBar;
@@ -10,60 +10,63 @@ use super::lines::LineReader;
 use super::{FileStats, decode, read};
 use crate::record::Record;
 use crate::report::error::ReportError;
+use crate::report::progress::progress_bar;
 
+/// A pipe with no more than this needs no temporary file.
+const MAX_HELD_BYTES: u64 = 1 << 20;
+
+/// It can be read any number of times.
 pub struct LogSource {
     pub name: String,
-    /// `None` for a pipe. Reading stops there, so that two passes over a growing log agree.
-    pub bytes: Option<u64>,
+    /// Reading stops there, so that two passes over a growing log agree.
+    pub bytes: u64,
     location: Location,
 }
 
 enum Location {
-    Stdin,
     /// Opened only while it is read, since a run can have more files than a process may open.
     Path(PathBuf),
+    Held(Vec<u8>),
     Copy(File),
 }
 
 impl LogSource {
     pub fn new(path: &Path) -> Result<Self, ReportError> {
         if path == Path::new("-") {
-            return Ok(Self { name: "stdin".into(), bytes: None, location: Location::Stdin });
+            return Self::copy_of("stdin".into(), io::stdin().lock());
         }
         let name = path.display().to_string();
-        match path.metadata() {
-            Ok(metadata) => {
-                let bytes = metadata.is_file().then_some(metadata.len());
-                Ok(Self { name, bytes, location: Location::Path(path.into()) })
-            }
-            Err(source) => Err(ReportError::Read { name, source }),
+        let unreadable = |source| ReportError::Read { name: name.clone(), source };
+        let metadata = path.metadata().map_err(unreadable)?;
+        if metadata.is_file() {
+            return Ok(Self { name, bytes: metadata.len(), location: Location::Path(path.into()) });
         }
+        let pipe = File::open(path).map_err(unreadable)?;
+        Self::copy_of(name, pipe)
     }
 
-    /// Copies a pipe to a nameless temporary file, so that it can be read twice.
-    pub fn make_rereadable(&mut self) -> Result<(), ReportError> {
-        if self.bytes.is_none() {
-            let name = format!("a copy of {} in {}", self.name, std::env::temp_dir().display());
-            let unwritable = |source| ReportError::Write { name: name.clone(), source };
-            let mut copy = tempfile::tempfile().map_err(unwritable)?;
-            let bytes = io::copy(&mut self.open()?, &mut copy).map_err(unwritable)?;
-            (self.bytes, self.location) = (Some(bytes), Location::Copy(copy));
+    fn copy_of(name: String, mut pipe: impl Read) -> Result<Self, ReportError> {
+        let mut next = |part: &mut Vec<u8>| {
+            part.clear();
+            let read = pipe.by_ref().take(MAX_HELD_BYTES).read_to_end(part);
+            read.map_err(|source| ReportError::Read { name: name.clone(), source })
+        };
+        let mut part = Vec::new();
+        let mut bytes = next(&mut part)? as u64;
+        if bytes < MAX_HELD_BYTES {
+            return Ok(Self { name, bytes, location: Location::Held(part) });
         }
-        Ok(())
-    }
-
-    pub fn read(
-        &self,
-        bar: &ProgressBar,
-        each: impl FnMut(Record),
-    ) -> Result<FileStats, ReportError> {
-        let input = self.open()?.take(self.bytes.unwrap_or(u64::MAX));
-        read(&self.name, bar.wrap_read(input), each)
+        let mut copy = tempfile::tempfile().map_err(ReportError::Temporary)?;
+        while !part.is_empty() {
+            copy.write_all(&part).map_err(ReportError::Temporary)?;
+            bytes += next(&mut part)? as u64;
+        }
+        Ok(Self { name, bytes, location: Location::Copy(copy) })
     }
 
     /// Whether `test` holds for any line. An error ends the search, and is left to `read` to report.
-    pub fn any_line(&self, mut test: impl FnMut(&[u8]) -> bool) -> bool {
-        let Some(text) = self.open().ok().and_then(|input| decode::utf8(input).ok()) else {
+    pub fn any_line(&self, bar: &ProgressBar, mut test: impl FnMut(&[u8]) -> bool) -> bool {
+        let Some(text) = self.open(bar).ok().and_then(|input| decode::utf8(input).ok()) else {
             return false;
         };
         let mut lines = LineReader::new(text);
@@ -75,16 +78,28 @@ impl LogSource {
         false
     }
 
-    fn open(&self) -> Result<Box<dyn Read>, ReportError> {
-        let file = match &self.location {
-            Location::Stdin => return Ok(Box::new(io::stdin())),
-            Location::Path(path) => File::open(path),
+    fn open(&self, bar: &ProgressBar) -> Result<impl Read, ReportError> {
+        let unreadable = |source| ReportError::Read { name: self.name.clone(), source };
+        let input: Box<dyn Read> = match &self.location {
+            Location::Path(path) => Box::new(File::open(path).map_err(unreadable)?),
+            Location::Held(bytes) => Box::new(&bytes[..]),
             Location::Copy(copy) => {
-                copy.try_clone().and_then(|mut copy| copy.rewind().map(|()| copy))
+                let mut copy = copy;
+                copy.rewind().map_err(ReportError::Temporary)?;
+                Box::new(copy)
             }
         };
-        Ok(Box::new(file.map_err(|source| ReportError::Read { name: self.name.clone(), source })?))
+        Ok(bar.wrap_read(input.take(self.bytes)))
     }
+}
+
+/// Hands each record to `each`, one log after another.
+pub fn read_all(
+    sources: &[LogSource],
+    mut each: impl FnMut(Record) -> Result<(), ReportError>,
+) -> Result<Vec<FileStats>, ReportError> {
+    let bar = progress_bar("Reading", sources.iter().map(|source| source.bytes).sum());
+    sources.iter().map(|source| read(&source.name, source.open(&bar)?, &mut each)).collect()
 }
 
 /// Whether there is a file at `path` that begins like a request log.
@@ -93,7 +108,10 @@ pub fn is_log(path: &Path) -> bool {
     if path.is_file()
         && let Ok(file) = File::open(path)
     {
-        let result = read("", file.take(1 << 20), |_| found = true);
+        let result = read("", file.take(1 << 20), |_| {
+            found = true;
+            Ok(())
+        });
         found |= matches!(result, Err(ReportError::NewerVersion { .. }));
     }
     found

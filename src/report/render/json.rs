@@ -1,9 +1,11 @@
 //! The report for programs. Its keys are a promise, and `docs/reports.md` lists them.
 
-use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde::Serialize;
+use serde::ser::{SerializeMap, Serializer};
 use serde_json::{Map, Value, json};
 
-use crate::record::Record;
+use super::json_stream::LazyList;
+use super::unlisted::Unlisted;
 use crate::report::Report;
 use crate::report::capacity::LatencyBuckets;
 use crate::report::compare::{Change, Comparison, RunEstimate, Trend, Verdict};
@@ -12,19 +14,24 @@ use crate::report::metric::Metric;
 use crate::report::objective::Objectives;
 use crate::report::run::Run;
 use crate::stats::{Confidence, Figure, Ratio, Sketch, Statistic, Summary};
-use crate::text::printable;
 
-pub(in crate::report) fn render(report: &Report) -> String {
-    let text = serde_json::to_string_pretty(report).expect("every key is a string");
-    // JSON allows some characters that steer a terminal. Escaped, they mean the same.
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars().chain(['\n']) {
-        match printable(c.encode_utf8(&mut [0; 4])).starts_with(c) || c == '\n' {
-            true => safe.push(c),
-            false => safe += &format!("\\u{:04x}", u32::from(c)),
-        }
+/// An object with a `groups` key. There can be so many groups that only one is made at a time.
+#[derive(Serialize)]
+struct WithGroups<G> {
+    #[serde(flatten)]
+    rest: Value,
+    groups: G,
+}
+
+/// The keys that a run and its baseline both have.
+struct RunKeys<'a>(&'a Run);
+
+impl Serialize for RunKeys<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        describe(self.0, &mut map)?;
+        map.end()
     }
-    safe
 }
 
 impl Serialize for Report<'_> {
@@ -33,49 +40,47 @@ impl Serialize for Report<'_> {
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("findings", &run.diagnosis.findings)?;
         map.serialize_entry("changes", &run.diagnosis.changes)?;
-        for (key, value) in describe(run) {
-            map.serialize_entry(key, &value)?;
-        }
-        map.serialize_entry("slowest", &run.slowest().collect::<Vec<&Record>>())?;
+        describe(run, &mut map)?;
+        map.serialize_entry("slowest", &LazyList(|| run.slowest()))?;
         map.serialize_entry("found", &run.found)?;
         map.serialize_entry("prefix_cache", &super::cache::to_json(&run.cache))?;
         map.serialize_entry("sessions", &run.sessions.as_ref().map(|table| table.summaries()))?;
         map.serialize_entry("turns", &run.turns)?;
+        map.serialize_entry("unlisted_requests", &Unlisted::of(self))?;
         map.serialize_entry("objectives", &objectives(&run.objectives))?;
         map.serialize_entry("objectives_by", &run.group_objectives.as_ref().map(group_objectives))?;
         map.serialize_entry("headroom", &run.headroom.as_ref().map(super::headroom::json))?;
         map.serialize_entry("interference", &super::neighbors::json(&run.neighbors))?;
         map.serialize_entry("goodput", &goodput(run))?;
-        let baseline =
-            comparison.map(|comparison| Value::from_iter(describe(&comparison.baseline)));
-        map.serialize_entry("baseline", &baseline)?;
+        map.serialize_entry("baseline", &comparison.map(|found| RunKeys(&found.baseline)))?;
         map.serialize_entry("comparison", &comparison.map(|found| compare(found, run)))?;
         map.serialize_entry("passed", &self.passes())?;
         map.end()
     }
 }
 
-fn describe(run: &Run) -> [(&'static str, Value); 8] {
-    let groups = run.groups.sorted().into_iter().map(|(group, figures)| {
-        let mut entry = summary(figures);
-        name(&mut entry, &run.groups, group);
-        entry
-    });
+fn describe<M: SerializeMap>(run: &Run, map: &mut M) -> Result<(), M::Error> {
+    let groups = || {
+        run.groups.sorted().into_iter().map(|(group, figures)| {
+            let mut entry = summary(figures);
+            name(&mut entry, &run.groups, group);
+            entry
+        })
+    };
     let capacity = json!({
         "by_uncached_tokens": classes(&run.capacity.by_uncached_tokens, false),
         "by_request_bytes": classes(&run.capacity.by_request_bytes, false),
         "by_in_flight": classes(&run.capacity.by_in_flight, true),
     });
-    [
-        ("time", super::time::json(&run.overall.counts)),
-        ("overall", summary(&run.overall)),
-        ("groups", groups.collect()),
-        ("by", json!(run.groups.key.name)),
-        ("capacity", capacity),
-        ("files", json!(run.input.files)),
-        ("skipped_lines", json!(run.input.skipped_lines())),
-        ("warmup_requests", json!(run.input.warmup_skipped)),
-    ]
+    map.serialize_entry("time", &super::time::json(&run.overall.counts))?;
+    map.serialize_entry("overall", &summary(&run.overall))?;
+    map.serialize_entry("groups", &LazyList(groups))?;
+    map.serialize_entry("by", &run.groups.key.name)?;
+    map.serialize_entry("capacity", &capacity)?;
+    map.serialize_entry("files", &json!(run.input.files))?;
+    map.serialize_entry("skipped_lines", &run.input.skipped_lines())?;
+    map.serialize_entry("repeated_records", &run.input.repeated)?;
+    map.serialize_entry("warmup_requests", &run.input.warmup_skipped)
 }
 
 fn name<T: Clone>(entry: &mut Value, groups: &Groups<T>, group: &Group) {
@@ -157,18 +162,20 @@ fn objectives(objectives: &Objectives) -> Value {
     entries.collect()
 }
 
-fn group_objectives(groups: &Groups<Objectives>) -> Value {
-    let entries = groups.iter().map(|(group, own)| {
-        let mut entry = json!({
-            "requests": own.counts.requests,
-            "objectives": objectives(own),
-            "goodput_share": own.goodput().map(|(_, share)| share),
-            "met": own.misses().next().is_none(),
-        });
-        name(&mut entry, groups, group);
-        entry
-    });
-    json!({"by": groups.key.name, "groups": entries.collect::<Value>()})
+fn group_objectives(groups: &Groups<Objectives>) -> impl Serialize {
+    let entries = || {
+        groups.iter().map(|(group, own)| {
+            let mut entry = json!({
+                "requests": own.counts.requests,
+                "objectives": objectives(own),
+                "goodput_share": own.goodput().map(|(_, share)| share),
+                "met": *group != Group::Other && own.misses().next().is_none(),
+            });
+            name(&mut entry, groups, group);
+            entry
+        })
+    };
+    WithGroups { rest: json!({"by": groups.key.name}), groups: LazyList(entries) }
 }
 
 fn goodput(run: &Run) -> Option<Value> {
@@ -181,14 +188,16 @@ fn goodput(run: &Run) -> Option<Value> {
     }))
 }
 
-fn compare(comparison: &Comparison, current: &Run) -> Value {
+fn compare(comparison: &Comparison, current: &Run) -> impl Serialize {
     let gate = comparison.gate.as_ref();
-    let groups = comparison.groups.iter().map(|(group, changes)| {
-        let mut entry = json!({"changes": changes.iter().map(change).collect::<Value>()});
-        name(&mut entry, &current.groups, group);
-        entry
-    });
-    json!({
+    let groups = || {
+        comparison.groups.iter().map(|(group, changes)| {
+            let mut entry = json!({"changes": changes.iter().map(change).collect::<Value>()});
+            name(&mut entry, &current.groups, group);
+            entry
+        })
+    };
+    let rest = json!({
         "confidence": Confidence::PERCENT / 100.0,
         "max_regression": gate.map(|gate| gate.limit),
         "gate": gate.map(|gate| gate.entries.iter().map(ToString::to_string).collect::<Value>()),
@@ -197,10 +206,10 @@ fn compare(comparison: &Comparison, current: &Run) -> Value {
         "requests_needed": comparison.requests_needed(),
         "verdict": comparison.verdict().map(|verdict| verdict.name()),
         "changes": comparison.overall.iter().map(change).collect::<Value>(),
-        "groups": groups.collect::<Value>(),
         "time": super::time::difference_json(&comparison.baseline.overall.counts, &current.overall.counts),
         "warnings": comparison.differences,
-    })
+    });
+    WithGroups { rest, groups: LazyList(groups) }
 }
 
 fn change(change: &Change) -> Value {

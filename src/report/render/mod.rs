@@ -6,7 +6,8 @@ mod findings;
 mod gate;
 mod headroom;
 pub mod html;
-pub mod json;
+mod json;
+pub mod json_stream;
 mod neighbors;
 mod objectives;
 mod requests;
@@ -15,6 +16,7 @@ pub mod summary;
 pub mod terminal;
 mod time;
 pub mod units;
+pub mod unlisted;
 
 use super::Report;
 use crate::record::Part;
@@ -100,7 +102,7 @@ pub(super) fn for_terminal(report: &Report) -> Vec<Section> {
     } else if report.args.sessions || report.args.session.is_some() {
         sections.extend(sessions::sections(report));
     } else if report.args.id.is_some() {
-        sections.extend(requests::found(run));
+        sections.extend(requests::found(report));
     } else if report.args.brief {
         sections.extend([summary::overview(run), findings::section(report)]);
         sections.push(summary::brief(&format!("By {}", run.groups.key.name), &run.groups));

@@ -2,7 +2,7 @@
 
 use super::units::{self, count, counted, number, or_dash, percent};
 use super::{Block, Cell, Section, Table, Tone};
-use crate::report::groups::Groups;
+use crate::report::groups::{Group, Groups, MAX_JUDGED_GROUPS};
 use crate::report::objective::{Objective, ObjectiveResult, Objectives};
 use crate::report::run::Run;
 
@@ -87,6 +87,8 @@ fn by_group(groups: &Groups<Objectives>) -> Section {
         row.push(Cell::number(objectives.goodput().map(|(_, share)| percent(share))));
         row.push(if !missed.is_empty() {
             Cell::text("missed").toned(Tone::Bad)
+        } else if *group == Group::Other {
+            Cell::text("not judged").toned(Tone::Bad)
         } else if objectives.results().any(|(_, result)| result.met) {
             Cell::text("met").toned(Tone::Good)
         } else {
@@ -94,10 +96,19 @@ fn by_group(groups: &Groups<Objectives>) -> Section {
         });
         row
     });
-    Section {
-        title: format!("Objectives by {}", groups.key.name),
-        blocks: vec![Table::block(&header, rows)],
-    }
+    let mut blocks = vec![Table::block(&header, rows)];
+    blocks.extend(overflow(groups).map(|text| Block::Paragraph(Tone::Bad, text)));
+    Section { title: format!("Objectives by {}", groups.key.name), blocks }
+}
+
+fn overflow(groups: &Groups<Objectives>) -> Option<String> {
+    let others = groups.get(&Group::Other)?;
+    Some(format!(
+        "Objectives not judged for {}: {} has more than {} values; narrow the run with --where",
+        counted(others.counts.requests, "request"),
+        groups.key.name,
+        count(MAX_JUDGED_GROUPS as u64),
+    ))
 }
 
 pub(super) fn misses(run: &Run) -> Vec<String> {
@@ -111,6 +122,7 @@ pub(super) fn misses(run: &Run) -> Vec<String> {
             let place = format!(" for {} {}", groups.key.name, groups.title(group));
             lines.extend(objectives.misses().map(|miss| describe(&place, miss)));
         }
+        lines.extend(overflow(groups));
     }
     lines
 }

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::units::{self, count, or_dash};
+use super::unlisted::Unlisted;
 use super::{Block, Cell, Section, Table, Tone};
 use crate::record::{Outcome, Record};
 use crate::report::Report;
-use crate::report::run::Run;
 use crate::stats::{Figure, NoteHelp, censored_latency, is_exact};
 
 pub(super) fn slowest(report: &Report) -> Option<Section> {
@@ -54,11 +54,9 @@ pub(super) fn slowest(report: &Report) -> Option<Section> {
     Some(Section { title, blocks: vec![Table::block(&header, rows)] })
 }
 
-pub(super) fn found(run: &Run) -> Vec<Section> {
-    let mut sections: Vec<Section> = run.found.iter().map(record_section).collect();
-    let unlisted = run.overall.counts.requests - run.found.len() as u64;
-    if let Some(last) = sections.last_mut().filter(|_| unlisted > 0) {
-        let text = format!("{} more have this id; narrow the search.", count(unlisted));
+pub(super) fn found(report: &Report) -> Vec<Section> {
+    let mut sections: Vec<Section> = report.run.found.iter().map(record_section).collect();
+    if let Some((last, text)) = sections.last_mut().zip(Unlisted::of(report).warning()) {
         last.blocks.push(Block::Paragraph(Tone::Warning, text));
     }
     sections

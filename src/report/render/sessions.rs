@@ -4,17 +4,21 @@ use std::collections::HashSet;
 
 use super::cache::estimated_tokens;
 use super::units::{self, count, counted, or_dash};
+use super::unlisted::Unlisted;
 use super::{Block, Cell, Section, Table, Tone};
 use crate::record::{Micros, Outcome, Record};
 use crate::report::Report;
-use crate::report::sessions::{MAX_SESSIONS, SessionTable};
+use crate::report::sessions::SessionTable;
 use crate::stats::{MissCause, explain_prefix};
 
 pub(super) fn sections(report: &Report) -> Vec<Section> {
     let run = &report.run;
-    let turns =
-        report.args.session.as_ref().map(|id| turns(id, &run.turns, run.overall.counts.requests));
-    run.sessions.as_ref().map(table).into_iter().chain(turns).collect()
+    let turns = report.args.session.as_ref().map(|id| turns(id, &run.turns));
+    let mut sections: Vec<_> = run.sessions.as_ref().map(table).into_iter().chain(turns).collect();
+    if let Some((last, text)) = sections.last_mut().zip(Unlisted::of(report).warning()) {
+        last.blocks.push(Block::Paragraph(Tone::Warning, text));
+    }
+    sections
 }
 
 fn time(time: Option<Micros>) -> Cell {
@@ -57,19 +61,10 @@ fn table(sessions: &SessionTable) -> Section {
         "Missed tokens",
         "Retries",
     ];
-    let mut blocks = vec![Table::block(&header, rows)];
-    if sessions.unlisted_requests > 0 {
-        let text = format!(
-            "Only the first {} sessions are listed, which leaves out {}; narrow the search.",
-            count(MAX_SESSIONS as u64),
-            counted(sessions.unlisted_requests, "request"),
-        );
-        blocks.push(Block::Paragraph(Tone::Warning, text));
-    }
-    Section { title, blocks }
+    Section { title, blocks: vec![Table::block(&header, rows)] }
 }
 
-fn turns(id: &str, records: &[Record], all: u64) -> Section {
+fn turns(id: &str, records: &[Record]) -> Section {
     let number = |record: &Record| record.session.as_ref().map_or(1, |session| session.turn);
     let rows = records.iter().map(|record| {
         let (session, prefix) = (record.session.as_ref(), record.prefix.as_ref());
@@ -115,9 +110,5 @@ fn turns(id: &str, records: &[Record], all: u64) -> Section {
         let text = format!("In turn {}, {}.", number(record), explain_prefix(record)?);
         Some(Block::Paragraph(Tone::Warning, text))
     }));
-    if let Some(unlisted @ 1..) = all.checked_sub(records.len() as u64) {
-        let text = format!("{} more belong to this session; narrow the search.", count(unlisted));
-        blocks.push(Block::Paragraph(Tone::Warning, text));
-    }
     Section { title: format!("Session {id}"), blocks }
 }

@@ -13,7 +13,8 @@ use std::process::ExitCode;
 use super::destination::{Destination, write_to};
 use super::error::ReportError;
 use super::log::is_log;
-use super::selection::{FilterArgs, Selection, open_logs};
+use super::records::Records;
+use super::selection::{FilterArgs, Selection};
 use crate::record::{Record, write_record};
 use crate::stats::TimelineRow;
 use replay::{Replay, ReplayBuilder};
@@ -89,7 +90,8 @@ impl ExportArgs {
             TraceFormat::Perfetto => {
                 let mut rows = Vec::new();
                 self.read(|record, selected| {
-                    rows.extend(selected.then(|| TimelineRow::new(&record)))
+                    rows.extend(selected.then(|| TimelineRow::new(&record)));
+                    perfetto::check_size(&rows)
                 })?;
                 write_to(self.output(), |out| perfetto::write(rows, out))?;
             }
@@ -111,6 +113,7 @@ impl ExportArgs {
                 line.push(b'\n');
                 destination.write(|out| out.write_all(&line));
             }
+            Ok(())
         })?;
         destination.finish()
     }
@@ -121,10 +124,12 @@ impl ExportArgs {
     }
 
     /// Hands every record to `each`, with whether the filters select it. Returns the logs' name.
-    fn read(&self, each: impl FnMut(Record, bool)) -> Result<String, ReportError> {
+    fn read(
+        &self,
+        each: impl FnMut(Record, bool) -> Result<(), ReportError>,
+    ) -> Result<String, ReportError> {
         let selection = Selection::new(&self.filters);
-        let sources = open_logs(&self.files, selection.rereads())?;
-        let input = selection.read(&sources, each)?;
+        let input = selection.read(&Records::open(&self.files)?, each)?;
         input.print_warnings();
         selection.check_labels(&[&input])?;
         selection.require_records(&input)?;
@@ -133,7 +138,10 @@ impl ExportArgs {
 
     fn read_replay(&self, default_block_size: u32) -> Result<Replay, ReportError> {
         let mut builder = ReplayBuilder::default();
-        let name = self.read(|record, selected| builder.add(&record, selected))?;
+        let name = self.read(|record, selected| {
+            builder.add(&record, selected);
+            Ok(())
+        })?;
         let replay = builder.finish(self.block_size.unwrap_or(default_block_size));
         if replay.requests().next().is_none() {
             let reason = format!("none can be replayed. {}", summary::left_out(&replay).join(" "));

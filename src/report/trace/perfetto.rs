@@ -10,7 +10,11 @@ use std::io::{self, Write};
 use serde_json::{Value, json};
 
 use crate::record::{Interval, Micros, SpanId};
+use crate::report::error::ReportError;
 use crate::stats::{EngineName, TimelinePause, TimelineRow, link_pauses};
+
+/// Each is held in about 650 bytes until all are sorted, and writes several events.
+const MAX_REQUESTS: usize = 400_000;
 
 #[derive(Clone, Copy)]
 struct Track {
@@ -23,6 +27,17 @@ struct TraceWriter<'a> {
     /// The trace's time zero, in microseconds since 1970.
     origin: i64,
     events: u64,
+}
+
+/// A timeline that lacked some requests would mislead, so one that is too long is refused.
+pub fn check_size(rows: &[TimelineRow]) -> Result<(), ReportError> {
+    if rows.len() <= MAX_REQUESTS {
+        return Ok(());
+    }
+    Err(ReportError::Usage(format!(
+        "a Perfetto trace holds at most {MAX_REQUESTS} requests; choose fewer with --since, \
+         --until or --where"
+    )))
 }
 
 pub fn write(mut rows: Vec<TimelineRow>, out: &mut dyn Write) -> io::Result<()> {

@@ -6,6 +6,8 @@ mod gate;
 mod incidents;
 #[cfg(target_os = "linux")]
 mod large_logs;
+mod limits;
+mod merging;
 mod objectives;
 mod pauses;
 mod views;
@@ -141,7 +143,7 @@ fn groups_and_filters_pick_the_right_requests() {
         assert_eq!(each(groups, "/requests"), json!([2, 1, 1]));
     }
     for (arguments, requests) in [
-        ("log", 8),
+        ("log", 4),
         ("--where team=a --where team=b", 3),
         ("--where label.team!=b --where status=200", 2),
         ("--where team= --where api=openai.chat", 1),

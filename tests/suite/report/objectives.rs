@@ -1,6 +1,6 @@
 //! Objectives and goodput.
 
-use streamtap::unstable::record::Finish;
+use streamtap::unstable::record::{Finish, SpanId};
 
 use super::*;
 
@@ -65,7 +65,8 @@ fn empty_reply() -> Record {
 fn an_empty_reply_misses_ttft_however_quickly_it_ends() {
     let uncounted = Record { notes: Default::default(), output_tokens: None, ..empty_reply() };
     for empty in [empty_reply(), uncounted] {
-        let logs = Logs::new(steady(15, 100).chain(vec![empty; 33]));
+        let copies = (1..=33).map(|id| Record { span_id: SpanId(id), ..empty.clone() });
+        let logs = Logs::new(steady(15, 100).chain(copies));
         let report = logs.json("log --slo ttft.p95<2s --slo ttft.mean<2s --slo ttft.p25<2s");
         assert_eq!(each(&report["objectives"], "/met"), json!([false, false, true]));
         assert_eq!(each(&report["objectives"], "/empty_replies"), json!([33, 33, 33]));
@@ -136,9 +137,9 @@ fn a_redirect_is_no_error_and_no_abandoned_wait() {
 
 #[test]
 fn receipts_for_background_jobs_meet_no_objective() {
-    let receipt = Record { outcome: Outcome::Completed, streamed: false, ..abandoned(5) };
-    let receipts = vec![noted(Note::Background, receipt); 99];
-    let logs = Logs::new(receipts.into_iter().chain([request(0, 100)]));
+    let receipt = || Record { outcome: Outcome::Completed, streamed: false, ..abandoned(5) };
+    let receipts = (0..99).map(|_| noted(Note::Background, receipt()));
+    let logs = Logs::new(receipts.chain([request(0, 100)]));
     let report = logs.json("log --slo duration.p95<500ms");
     assert_eq!(report["passed"], false);
     assert_eq!(report["objectives"][0]["samples"], 1);

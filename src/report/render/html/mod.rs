@@ -71,7 +71,7 @@ pub(in crate::report) fn render(report: &Report) -> String {
     part(
         "Requests",
         "stack",
-        cards(requests::found(run).into_iter().chain(requests::slowest(report))),
+        cards(requests::found(report).into_iter().chain(requests::slowest(report))),
     );
 
     let title = match comparison {
