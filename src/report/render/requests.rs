@@ -17,7 +17,7 @@ pub(super) fn slowest(report: &Report) -> Option<Section> {
     }
     let mut header = vec!["start (UTC)", "model", "outcome"];
     header.extend(figures.iter().map(|figure| figure.title()));
-    header.extend(["Input", "Cached", "Output", "id", "labels", "notes"]);
+    header.extend(["Input", "Cached", "Output", "Queue", "id", "client", "labels", "notes"]);
 
     let rows = report.run.slowest().map(|record| {
         let tone = match record.outcome {
@@ -37,6 +37,7 @@ pub(super) fn slowest(report: &Report) -> Option<Section> {
             Cell::number(at_least.or(figure.of(record).map(show)))
         }));
         let mark = if record.token_source.is_none_or(is_exact) { "" } else { "~" };
+        let queue = record.breakdown.and_then(|breakdown| breakdown.queue_ms);
         let notes: Vec<_> = record.notes.iter().map(|note| note.name()).collect();
         let labels: Vec<_> =
             record.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
@@ -44,7 +45,9 @@ pub(super) fn slowest(report: &Report) -> Option<Section> {
             Cell::number(record.input_tokens.map(count)),
             Cell::number(record.cached_input_tokens.map(count)),
             Cell::number(record.output_tokens.map(|tokens| format!("{mark}{}", count(tokens)))),
+            Cell::number(queue.map(|time| units::figure(Figure::Duration, time.micros() as f64))),
             Cell::text(record.request_id.clone().unwrap_or_else(|| record.trace_id.to_string())),
+            Cell::text(record.client.clone().unwrap_or_default()),
             Cell::text(labels.join(", ")),
             Cell::text(notes.join(", ")).toned(Tone::Warning),
         ]);
