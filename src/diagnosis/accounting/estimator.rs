@@ -12,6 +12,8 @@ use crate::record::{
 
 /// Less time than this beyond the expected prefill is the server's tokenizing and the network.
 const MARGIN_MS: f64 = 30.0;
+/// A queue that ends this late in a wait is no coincidence, even if the prefill after it was slow.
+const MIN_EXPLAINED_SHARE: f64 = 0.9;
 
 pub struct Estimator<'a> {
     pub record: &'a Record,
@@ -182,7 +184,8 @@ impl Estimator<'_> {
         match wait.queue(own, if_missed) {
             Some(queue) if queue.during.is_empty() => unqueued,
             Some(Queue { during, is_tight }) if !wait.was_overtaken(during.end) => {
-                let (queue, was_seen) = (during.end - during.start, Some(is_tight));
+                let queue = during.end - during.start;
+                let was_seen = Some(is_tight || queue >= MIN_EXPLAINED_SHARE * waited);
                 let prefill = if is_tight { waited - queue } else { own };
                 match self.model.sees_its_load() {
                     true => WaitParts {

@@ -47,7 +47,11 @@ pub fn queueing(case: &Case) -> Words {
             roughly(tokens)
         )
     });
-    Words::new(event, [who, full, source.map(String::from)], advice(remedy, case.server()))
+    let mut advice = advice(remedy, case.server()).to_owned();
+    if limit == Some(Limit::Slots) {
+        advice += " If more slots only slow every stream, the engine itself is full.";
+    }
+    Words::new(event, [who, full, source.map(String::from)], advice)
 }
 
 pub fn cold_start(case: &Case) -> Words {
