@@ -275,6 +275,9 @@ fn the_advice_for_loading_fits_the_reason() {
         (0..6).map(load).collect::<Vec<_>>()
     };
     assert!(first(&loads(["a", "b"], 6.0)).text.contains("OLLAMA_MAX_LOADED_MODELS"));
+    let mut never_warm = loads(["a", "b"], 6.0);
+    never_warm.iter_mut().skip(1).step_by(2).for_each(|it| it.notes.set(Note::ColdStart, false));
+    assert!(first(&never_warm).text.contains("OLLAMA_MAX_LOADED_MODELS"));
     assert!(first(&loads(["a", "a"], 6.0)).text.contains("num_ctx"));
     assert!(first(&loads(["a", "a"], 600.0)).text.contains("Raise OLLAMA_KEEP_ALIVE"));
     assert!(diagnose(&loads(["a", "a"], 6.0)[..1]).findings.is_empty());

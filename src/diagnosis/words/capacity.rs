@@ -5,7 +5,7 @@ use crate::diagnosis::case::Case;
 use crate::diagnosis::entry::Entry;
 use crate::diagnosis::limit::{Limit, QueueLimit};
 use crate::diagnosis::samples::commonest;
-use crate::record::{Note, QueueSource};
+use crate::record::{Note, Part, QueueSource};
 use crate::stats::{Remedy, advice};
 
 /// No keep-alive is this short, unless it is zero.
@@ -93,10 +93,15 @@ fn reason_for_load(case: &Case, index: usize) -> Option<LoadReason> {
     let last_use = earlier.clone().find(is_own)?;
     let rest = own.start() - last_use.start() - last_use.duration();
     let mut between = earlier.take_while(|entry| !is_own(entry));
+    // A model that is never warm has no quick loads to be compared with.
+    let was_loaded = |other: &Entry| {
+        other.has_note(Note::ColdStart)
+            || own.knows(Part::Load) && other.part(Part::Load) >= 0.75 * own.part(Part::Load)
+    };
     Some(match rest {
         ..0.0 if last_use.has_note(Note::ColdStart) => return None,
         // Ollama's default keep-alive is five minutes.
-        ..300_000.0 if between.any(|entry| entry.has_note(Note::ColdStart)) => LoadReason::Evicted,
+        ..300_000.0 if between.any(was_loaded) => LoadReason::Evicted,
         ..300_000.0 if own.was_resized => LoadReason::Resized,
         ..SHORT_REST_MS => LoadReason::Reloaded,
         _ => LoadReason::Idle,
