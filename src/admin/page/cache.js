@@ -3,7 +3,7 @@
 /** @import {Miss, View} from "./types.js" */
 import { countLink } from "./choices.js";
 import { el, fill, find } from "./dom.js";
-import { count, counted, sentence, time } from "./format.js";
+import { count, counted, time } from "./format.js";
 
 /** @param {Miss} miss */
 function entry({ verdict, title, action, requests, missed_tokens: tokens, lost_ms: lost }) {
