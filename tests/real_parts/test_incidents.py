@@ -29,12 +29,19 @@ def twelve_users(plan: Plan) -> None:
     plan.calm, plan.length = 0, 6
 
 
+def clock_in_a_long_prompt(plan: Plan) -> None:
+    """A short run has few turns, so they come quickly, and each miss is large enough to count."""
+    plan.usual = replace(plan.usual, count=1, system=400, output=(6, 10), think=(0.1, 0.3))
+    plan.length = 15
+    scenarios.clock_in_prompt(plan)
+
+
 @pytest.mark.parametrize(
     ("scenario", "server"),
     [
         (four_at_once, OLLAMA),
         (twelve_users, LLAMA),
-        (scenarios.clock_in_prompt, LLAMA),
+        (clock_in_a_long_prompt, LLAMA),
         (scenarios.models_evict_each_other, OLLAMA),
         (scenarios.healthy, OLLAMA),
     ],
