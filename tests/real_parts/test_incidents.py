@@ -36,13 +36,20 @@ def clock_in_a_long_prompt(plan: Plan) -> None:
     scenarios.clock_in_prompt(plan)
 
 
+def models_take_quick_turns(plan: Plan) -> None:
+    """This model loads in a third of a second, so it takes many loads to be worth a finding."""
+    plan.usual = replace(plan.usual, system=20, output=(6, 10), think=(0.1, 0.3))
+    plan.length = 15
+    scenarios.models_evict_each_other(plan)
+
+
 @pytest.mark.parametrize(
     ("scenario", "server"),
     [
         (four_at_once, OLLAMA),
         (twelve_users, LLAMA),
         (clock_in_a_long_prompt, LLAMA),
-        (scenarios.models_evict_each_other, OLLAMA),
+        (models_take_quick_turns, OLLAMA),
         (scenarios.healthy, OLLAMA),
     ],
 )
