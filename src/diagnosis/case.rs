@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use super::causes::culprit::{Group, find_culprit};
-use super::causes::losses::{Loss, Patterns};
+use super::causes::losses::Loss;
 use super::causes::onset::{Exposure, episode};
+use super::causes::patterns::Patterns;
 use super::entry::{Entry, Profile};
 use super::kind::FindingKind::{self, *};
 use super::ledger::Row;

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::case::{BookedLoss, Case};
 use super::causes::changes::changes;
 use super::causes::culprit::{Culprit, Group};
-use super::causes::losses::Patterns;
+use super::causes::patterns::Patterns;
 use super::entry::Entry;
 use super::kind::FindingKind::{self, *};
 use super::ledger::Row;

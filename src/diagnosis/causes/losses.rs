@@ -3,30 +3,17 @@
 //! A loss is time beyond what the request would have taken alone, on a warm engine with a working
 //! cache. Each millisecond is given to one cause at most.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use smallvec::SmallVec;
 
-use super::abandonment::Abandonment;
-use super::pace::PaceAnalysis;
-use crate::diagnosis::entry::{Entry, Link, Miss, Profile};
+use super::patterns::{MIN_STALL_MS, Patterns, has_opaque_wait};
+use crate::diagnosis::entry::{Entry, Link, Profile};
 use crate::diagnosis::kind::FindingKind::{self, *};
-use crate::diagnosis::ledger::Row;
-use crate::diagnosis::samples::quantile;
-use crate::record::{
-    Breakdown, MissReason, Note, Outcome, Part, PauseScope, QueueSource, WaitedFor,
-};
+use crate::record::{Breakdown, Note, Outcome, Part, PauseScope, QueueSource, WaitedFor};
 
-/// No server cuts a prompt into smaller chunks than this, so its pause is nobody's to change.
-const MIN_LONG_PROMPT: f32 = 512.0;
-/// A shorter prompt is long too, if it is this many times the usual one.
-const LONG_PROMPT_RATIO: f32 = 4.0;
 /// Less than this is hard to notice in a stream.
 const MIN_INTERFERENCE_MS: f64 = 100.0;
 /// A prefill pauses others for up to this many times what it costs alone.
 const MAX_PAUSE_RATIO: f32 = 4.0;
-/// A shorter pause with no cause is the noise of a shared machine.
-const MIN_STALL_MS: f64 = 500.0;
 const MIN_UNEXPLAINED_MS: f64 = 1000.0;
 /// No prompt that fits a context takes this long, so no comparison is needed.
 const SURELY_LATE_MS: f64 = 30_000.0;
@@ -46,74 +33,7 @@ pub struct Loss<'a> {
 
 pub type Losses<'a> = SmallVec<[Loss<'a>; 4]>;
 
-/// What all the traffic shows, against which each request is judged.
-pub struct Patterns<'a> {
-    pub pace: PaceAnalysis<'a>,
-    pub abandonment: Abandonment<'a>,
-    /// The engines that queue for KV memory.
-    short_of_memory: BTreeSet<[Option<&'a str>; 3]>,
-    /// By engine, the moments at which it stood still as a whole, in order.
-    freezes: BTreeMap<[Option<&'a str>; 3], Vec<f64>>,
-    /// By model: a quick wait for a first token that cannot be divided, and its prompt's size.
-    quick_waits: BTreeMap<Option<&'a str>, (f64, f64)>,
-    long_prompt: f32,
-    /// By engine, the shortest prefix for which it has reported a hit.
-    shortest_served: BTreeMap<[Option<&'a str>; 3], f32>,
-}
-
-impl<'a> Patterns<'a> {
-    pub fn new(rows: &'a [Row<bool>]) -> Self {
-        let entries = || rows.iter().map(|row| &*row.entry);
-        let waits_for_memory = |entry: &&Entry| {
-            let release = entry.engine.release.map(|release| release.waited_for);
-            entry.has_note(Note::Queued) && matches!(release, Some(WaitedFor::Memory(_)))
-        };
-        let mut waits = BTreeMap::<_, Vec<&Entry>>::new();
-        for entry in entries().filter(|entry| has_opaque_wait(entry)) {
-            waits.entry(entry.origin().model.as_deref()).or_default().push(entry);
-        }
-        let quick_waits = waits.into_iter().filter_map(|(model, entries)| {
-            let wait = quantile(entries.iter().map(|it| it.part(Part::Unknown)), 0.2)?;
-            let tokens = quantile(entries.iter().map(|it| it.profile.uncached_tokens.into()), 0.5)?;
-            Some((model, (wait, tokens)))
-        });
-        let usual_prompt = quantile(entries().map(|it| it.profile.uncached_tokens.into()), 0.5);
-        let long_prompt = usual_prompt.unwrap_or(0.0) as f32 * LONG_PROMPT_RATIO;
-        let mut freezes = BTreeMap::<_, Vec<f64>>::new();
-        for entry in entries() {
-            freezes.entry(entry.origin().engine()).or_default().extend(freeze(entry));
-        }
-        freezes.retain(|_, moments| !moments.is_empty());
-        freezes.values_mut().for_each(|moments| moments.sort_by(f64::total_cmp));
-        let mut shortest_served = BTreeMap::<_, f32>::new();
-        for (entry, tokens) in entries().filter_map(|it| Some((it, it.served_prefix?))) {
-            let shortest = shortest_served.entry(entry.origin().engine()).or_insert(tokens);
-            *shortest = shortest.min(tokens);
-        }
-        Self {
-            shortest_served,
-            pace: PaceAnalysis::new(rows),
-            abandonment: Abandonment::new(rows),
-            short_of_memory: entries()
-                .filter(waits_for_memory)
-                .map(|it| it.origin().engine())
-                .collect(),
-            freezes,
-            quick_waits: quick_waits.collect(),
-            long_prompt: long_prompt.clamp(MIN_LONG_PROMPT / 2.0, MIN_LONG_PROMPT),
-        }
-    }
-
-    /// A miss from before an engine's first hit is none, if its hits all came for longer prefixes.
-    pub fn miss(&self, request: &Profile) -> Option<Miss> {
-        let engines: &BTreeMap<[Option<&str>; 3], f32> = &self.shortest_served;
-        let is_too_short = |miss: &Miss| {
-            miss.reason == Some(MissReason::NeverHit)
-                && engines.get(&request.origin.engine()).is_some_and(|&it| miss.tokens < 0.95 * it)
-        };
-        request.miss.filter(|miss| !is_too_short(miss))
-    }
-
+impl Patterns<'_> {
     pub fn losses<'e>(&self, entry: &'e Entry) -> Losses<'e> {
         let slowdown = self.pace.slowdown(entry).map(|(kind, it)| (kind, 1.0 - 1.0 / it.factor));
         let mut books = Books { patterns: self, entry, slowdown, losses: Losses::new() };
@@ -129,25 +49,6 @@ impl<'a> Patterns<'a> {
         books.tools();
         books.losses
     }
-}
-
-/// A moment near the end of a freeze of the whole engine, if the request shows one.
-fn freeze(entry: &Entry) -> Option<f64> {
-    let is_shared = entry.engine.pause == Some(PauseScope::Engine);
-    let unexplained =
-        (entry.part(Part::Paused) - f64::from(entry.suffered)).min(entry.longest_gap.into());
-    if is_shared && unexplained >= MIN_STALL_MS {
-        return Some(entry.start() + f64::from(entry.longest_gap_at + entry.longest_gap * 0.9));
-    }
-    let frozen = entry.engine.frozen.as_millis_f64();
-    (frozen >= MIN_STALL_MS).then_some(entry.start() + frozen * 0.9)
-}
-
-/// Whether the wait for a first token showed nothing of what it was made of.
-fn has_opaque_wait(entry: &Entry) -> bool {
-    let is_timed =
-        entry.ttft.is_some() && !Note::LATE_FIRST_OUTPUT.into_iter().any(|it| entry.has_note(it));
-    is_timed && !entry.knows(Part::Prefill) && !entry.has_note(Note::ColdStart)
 }
 
 fn linked(link: &Option<Link>) -> Option<&Profile> {

@@ -6,4 +6,5 @@ pub mod culprit;
 pub mod losses;
 pub mod onset;
 pub mod pace;
+pub mod patterns;
 mod segments;
