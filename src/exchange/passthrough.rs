@@ -46,11 +46,22 @@ impl PassthroughObserver {
         let handshake = carries_responses.then(|| Box::new(WebSocketObserver::handshake(head)));
         Self { factory, status: None, suspect, handshake }
     }
+
+    /// Runs one step of the probe, which is dropped if it panics.
+    pub(super) fn probe<T>(
+        &mut self,
+        step: impl FnOnce(&mut RequestProbe, &mut MemoryReservation) -> T,
+    ) -> Option<T> {
+        let post = self.suspect.as_mut()?;
+        let result = contain(|| step(&mut post.probe, &mut post.memory));
+        self.suspect.take_if(|_| result.is_none());
+        result
+    }
 }
 
 impl Observer for PassthroughObserver {
     fn request_data(&mut self, bytes: &[u8]) {
-        self.suspect.take_if(|post| contain(|| post.probe.feed(bytes, &mut post.memory)).is_none());
+        self.probe(|probe, memory| probe.feed(bytes, memory));
     }
 
     fn response_head(&mut self, _at: Instant, head: &response::Parts) {

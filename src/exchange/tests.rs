@@ -129,6 +129,22 @@ fn notes(record: &Record) -> Vec<Note> {
 }
 
 #[test]
+fn after_a_panic_in_the_probe_an_unmeasured_request_goes_on() {
+    let fixture = ObserverFixture::new(Settings::default());
+    let head = http::Request::post("/ask").body(()).unwrap().into_parts().0;
+    let factory = ObserverFactory::new(fixture.context.clone(), 0);
+    let mut observer = super::passthrough::PassthroughObserver::new(factory, &head);
+
+    assert_eq!(observer.probe(|_, _| 1), Some(1));
+    assert_eq!(observer.probe::<()>(|_, _| panic!("a bug in the probe")), None);
+    assert_eq!(observer.probe(|_, _| 1), None, "what panicked is not used again");
+    observer.request_data(br#"{"model": "m"}"#);
+    observer.response_head(fixture.start, &http::Response::new(()).into_parts().0);
+    Box::new(observer).end(fixture.at(7), ExchangeEnd::Clean);
+    assert!(fixture.context.live.unmeasured.snapshot().is_empty());
+}
+
+#[test]
 fn after_a_panic_in_the_meter_the_exchange_goes_on_and_its_record_says_so() {
     let fixture = ObserverFixture::new(Settings::default());
     let record = Record::new(Api::OpenAiChat, jiff::Timestamp::now(), "i".into(), "p".into());
