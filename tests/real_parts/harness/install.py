@@ -19,6 +19,7 @@ INSTALL_DIR = (ROOT / (os.environ.get("REAL_PARTS_DIR") or "target/real-parts"))
 
 UV = "uv==0.13.8"
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MODEL_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 CODING_AGENTS = ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.3"]
 PYTHON_ENVIRONMENTS = ["suite", "linters", "phoenix", "rotel", "aiperf", "dynamo"]
@@ -150,17 +151,27 @@ def system_program(name: str, debian_package: str) -> Path:
     raise InstallError(f"{name} is needed on PATH; on Debian: apt-get install {debian_package}")
 
 
-def model() -> Path:
-    """A folder with SmolLM2 as `model.gguf`, and its `tokenizer.json`."""
+def _converted(name: str, repository: str) -> Path:
     converter = HARNESS_DIR / "to_gguf.py"
 
     def build(folder: Path) -> None:
         programs = python_environment("suite") / "bin"
-        _run(programs / "hf", "download", "--quiet", MODEL, *MODEL_FILES, "--local-dir", folder)
-        _run(programs / "python", converter, folder, folder / "model.gguf")
+        hf = programs / "hf"
+        _run(hf, "download", "--quiet", repository, *MODEL_FILES, "--local-dir", folder)
+        _run(programs / "python", converter, folder, repository.partition("/")[2])
         (folder / "model.safetensors").unlink()
 
-    return _cached("model", f"{MODEL} {converter.read_text()}", build)
+    return _cached(name, f"{repository} {converter.read_text()}", build)
+
+
+def model() -> Path:
+    """A folder with SmolLM2 as `model.gguf`, and its `tokenizer.json`."""
+    return _converted("model", MODEL)
+
+
+def vision_model() -> Path:
+    """A folder with SmolVLM as `model.gguf` and `projector.gguf`."""
+    return _converted("vision-model", VISION_MODEL)
 
 
 def safetensors_model() -> Path:
@@ -205,6 +216,8 @@ def main(names: list[str]) -> None:
                 print(program(name).parent)
             elif name == "model":
                 print(model())
+            elif name == "vision-model":
+                print(vision_model())
             elif name == "safetensors-model":
                 print(safetensors_model())
             elif name == "coding-agents":

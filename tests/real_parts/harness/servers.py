@@ -12,6 +12,7 @@ from . import install
 from .process import Command, Service, free_port, http, run
 
 MODEL = "smol"
+VISION_MODEL = "smol-vision"
 REASONING_BUDGET = 12
 
 
@@ -77,6 +78,17 @@ PLAIN_OLLAMA_TEMPLATE = (
     "{{ range .Messages }}<|im_start|>{{ .Role }}\n{{ .Content }}<|im_end|>\n"
     "{{ end }}<|im_start|>assistant\n"
 )
+# Ollama reckons 768 tokens for an image when it decides which messages fit, so two fit here.
+VISION_MODELFILE = '''FROM {folder}/model.gguf
+FROM {folder}/projector.gguf
+TEMPLATE """{template}"""
+PARAMETER num_ctx 2048
+PARAMETER num_thread 1
+'''
+VISION_TEMPLATE = (
+    '<|im_start|>{{ range .Messages }}{{ if eq .Role "user" }}User{{ else }}Assistant{{ end }}: '
+    "{{ .Content }}<end_of_utterance>\n{{ end }}Assistant:"
+)
 
 
 class Ollama(Service):
@@ -94,10 +106,17 @@ class Ollama(Service):
         self._install(MODEL, install.model() / "model.gguf")
 
     def _install(self, name: str, gguf: Path) -> None:
+        self._create(name, MODELFILE.format(gguf=gguf, template=self.template))
+
+    def _create(self, name: str, recipe: str) -> None:
         modelfile = self.folder / "Modelfile"
-        modelfile.write_text(MODELFILE.format(gguf=gguf, template=self.template))
+        modelfile.write_text(recipe)
         with self.stop_on_failure():
             run(install.program("ollama"), "create", name, "--file", modelfile, env=self.env)
+
+    def install_vision_model(self) -> None:
+        folder = install.vision_model()
+        self._create(VISION_MODEL, VISION_MODELFILE.format(folder=folder, template=VISION_TEMPLATE))
 
     def install_copy(self, name: str) -> None:
         """A model that is loaded apart from the first, for which its weights must differ."""
