@@ -72,7 +72,7 @@ class Reply:
 def stream(url: str, *, usage: bool = True, **changes: object) -> Reply:
     options: dict[str, Any] = {"stream_options": {"include_usage": True}} if usage else {}
     with client(url) as sdk:
-        request = REQUEST | {"extra_body": FULL_LENGTH} | options | changes
+        request: dict[str, Any] = REQUEST | {"extra_body": FULL_LENGTH} | options | changes
         chunks = list(sdk.chat.completions.create(**request, stream=True))
     deltas = [choice.delta.to_dict() for chunk in chunks for choice in chunk.choices]
     return Reply(

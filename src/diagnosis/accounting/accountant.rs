@@ -6,12 +6,12 @@ use lru::LruCache;
 
 use super::breakdown::{Estimate, divide};
 use super::engine_model::EngineModel;
-use super::estimator::Estimator;
+use super::estimator::{Estimator, uneventful};
 use super::occupancy::Occupancy;
 use super::queue::Wait;
 use super::truncation::Truncations;
 use super::visit::{Arrival, Visit, name_hash};
-use crate::record::{Breakdown, Micros, Note, Record, SpanId, WaitedFor};
+use crate::record::{Breakdown, EngineFacts, Micros, Note, Record, SpanId, WaitedFor};
 use crate::record::{ServerKind, is_hosted};
 
 const MAX_UPSTREAMS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
@@ -21,6 +21,10 @@ const MAX_ENGINES: NonZeroUsize = NonZeroUsize::new(128).unwrap();
 /// A small model loads in less than the time that is a cold start on any engine.
 const MIN_COLD_LOAD: Micros = Micros::from_millis(250);
 const MIN_COLD_TO_WARM: f64 = 8.0;
+
+/// Comparing a request with its neighbors costs more the more streams there are. So an engine
+/// compares one uneventful request in as many as it has groups of this many streams.
+const STREAMS_PER_SKIP: f32 = 64.0;
 
 /// Tells the caller's upstreams apart.
 pub type UpstreamKey = u64;
@@ -46,6 +50,9 @@ struct Engine {
     slots: Option<u32>,
     /// The shortest load time that it has reported, which is that of a model in memory.
     warm_load: Option<Micros>,
+    /// Of the latest request that was compared with its neighbors.
+    latest: EngineFacts,
+    skipped: u32,
 }
 
 impl Default for Accountant {
@@ -117,8 +124,11 @@ impl Accountant {
         let mut estimate = Estimate::default();
         // A hosted API serves others too, so the requests that pass here explain nothing.
         if let Some(visit) = Visit::of(record).filter(|_| !is_hosted) {
-            upstream.engine(&visit).note_cold_start(record);
-            if upstream.occupancy.neighbors(&visit, neighbors) {
+            let engine = upstream.engine(&visit);
+            engine.note_cold_start(record);
+            if let Some(known) = engine.without_neighbors(record, &visit) {
+                (estimate, record.context.engine) = known;
+            } else if upstream.occupancy.neighbors(&visit, neighbors) {
                 estimate = upstream.estimate(record, &visit, neighbors);
             }
             upstream.occupancy.remember(visit);
@@ -133,6 +143,17 @@ impl Accountant {
 }
 
 impl Engine {
+    fn without_neighbors(
+        &mut self,
+        record: &Record,
+        visit: &Visit,
+    ) -> Option<(Estimate, EngineFacts)> {
+        if self.skipped >= (self.latest.streams / STREAMS_PER_SKIP) as u32 {
+            return None;
+        }
+        uneventful(record, visit, &self.model, &self.latest).inspect(|_| self.skipped += 1)
+    }
+
     fn note_cold_start(&mut self, record: &mut Record) {
         let Some(load) = record.server.load_ms.filter(|&load| load > Micros::ZERO) else { return };
         let warm = *self.warm_load.insert(self.warm_load.map_or(load, |warm| warm.min(load)));
@@ -176,7 +197,7 @@ impl Upstream {
         if let Some(WaitedFor::Slot(streams)) = facts.release.map(|it| it.waited_for) {
             engine.slots = Some(streams);
         }
-        record.context.engine = facts;
+        (record.context.engine, engine.latest, engine.skipped) = (facts, facts, 0);
         estimate
     }
 }

@@ -86,8 +86,22 @@ fn paused(record: &Record, final_silence: Micros) -> Option<Micros> {
     // A short stream can take a stall for its usual pace, and older logs have only the stall.
     let stall = worst_stall(record).filter(|&(at, _)| Some(at) < record.last_output_ms);
     let stall = stall.map(|(_, length)| length.since(usual));
-    let between = record.pauses.as_ref().map(|pauses| pauses.total_ms).max(stall);
+    let between = excess_of_pauses(record).max(stall);
     between
         .map(|time| time + final_silence)
         .or((final_silence > Micros::ZERO).then_some(final_silence))
+}
+
+/// Pauses are judged as they come, by the pace at which the stream began. If most of its gaps
+/// count as pauses, the pace has changed, and only the time beyond the new one is paused.
+pub fn excess_of_pauses(record: &Record) -> Option<Micros> {
+    let pauses = record.pauses.as_ref()?;
+    let gaps = record.output_events.unwrap_or(0).saturating_sub(1);
+    let at_new_pace = || {
+        let usual = record.itl_ms.filter(|_| 2 * pauses.count > gaps)?.p50;
+        let streaming = record.last_output_ms?.since(record.ttft_ms?);
+        let excess = streaming.since(Micros::from_micros(usual.micros().saturating_mul(gaps)));
+        Some(excess.max(record.interference.map(|it| it.suffered_ms).unwrap_or_default()))
+    };
+    Some(at_new_pace().map_or(pauses.total_ms, |excess| excess.min(pauses.total_ms)))
 }

@@ -54,8 +54,14 @@ impl EngineModel {
         self.prefill.cost(uncached_tokens)
     }
 
+    /// The tokens of this prompt that the engine has to compute.
+    pub fn computed_tokens(&self, size: PromptSize) -> f64 {
+        let reuses = self.reuses_prefixes() || matches!(size.reuse, Reuse::Known(_));
+        if reuses { size.uncached() } else { size.input }
+    }
+
     /// False once the timing has shown that prompts cost their whole length.
-    pub fn reuses_prefixes(&self) -> bool {
+    fn reuses_prefixes(&self) -> bool {
         let [if_reused, if_not] = self.errors;
         if_reused <= 2.0 * if_not + 0.1
     }

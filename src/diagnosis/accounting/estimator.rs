@@ -1,19 +1,21 @@
 //! Estimates one request's queue, prefill and decoding, and teaches the engine model.
 
-use super::breakdown::Estimate;
+use super::breakdown::{Estimate, excess_of_pauses};
 use super::engine_model::EngineModel;
 use super::pause::LongestPause;
 use super::queue::{MAX_SLOWDOWN, Queue, Wait};
 use super::visit::{PromptSize, Reuse, SAME_STEP_MS, Visit};
 use crate::record::{
     Breakdown, EngineFacts, Micros, Modality, Note, Outcome, QueueSource, Record, Release,
-    WaitedFor, pause_threshold,
+    ServerTimings, WaitedFor, pause_threshold,
 };
 
 /// Less time than this beyond the expected prefill is the server's tokenizing and the network.
 const MARGIN_MS: f64 = 30.0;
 /// A queue that ends this late in a wait is no coincidence, even if the prefill after it was slow.
 const MIN_EXPLAINED_SHARE: f64 = 0.9;
+/// Added so that a prefill which fills the wait leaves nothing unknown.
+const ROUNDING_MS: f64 = 0.001;
 
 pub struct Estimator<'a> {
     pub record: &'a Record,
@@ -42,13 +44,38 @@ fn micros(millis: f64) -> Micros {
     Micros::from_millis_f64(millis).unwrap_or_default()
 }
 
+/// The estimate for a stream that began on time and never paused, which needs no neighbors. It
+/// takes the engine's load from the facts of another request.
+pub fn uneventful(
+    record: &Record,
+    visit: &Visit,
+    model: &EngineModel,
+    latest: &EngineFacts,
+) -> Option<(Estimate, EngineFacts)> {
+    let (size, waited) = (PromptSize::of(record), visit.first - visit.sent);
+    let expected = model.prefill(size).filter(|expected| waited <= expected + MARGIN_MS)?;
+    record.itl_ms.filter(|gaps| gaps.max <= pause_threshold(gaps.p50))?;
+    let estimate = Estimate {
+        queue: Some((Micros::ZERO, QueueSource::Estimated)),
+        prefill: Some(micros(waited + ROUNDING_MS)),
+        ..Estimate::default()
+    };
+    let facts = EngineFacts {
+        streams: latest.streams,
+        context_tokens: latest.context_tokens,
+        uncached_tokens: model.computed_tokens(size) as f32,
+        solo_prefill: Some(micros(expected)),
+        ..EngineFacts::default()
+    };
+    (record.server == ServerTimings::default()).then_some((estimate, facts))
+}
+
 impl Estimator<'_> {
     pub fn run(mut self) -> (Estimate, EngineFacts) {
         let size = PromptSize::of(self.record);
         let mut facts = self.load();
         self.learn_batching(&mut facts);
-        let reuses = self.model.reuses_prefixes() || matches!(size.reuse, Reuse::Known(_));
-        facts.uncached_tokens = if reuses { size.uncached() } else { size.input } as f32;
+        facts.uncached_tokens = self.model.computed_tokens(size) as f32;
         let mut estimate = match self.record.api.modality() {
             Modality::Text if self.visit.is_visible => self.stream(size, &mut facts),
             Modality::Text if self.record.ttft_ms.is_none() => self.whole(size, &mut facts),
@@ -151,8 +178,7 @@ impl Estimator<'_> {
         parts.was_seen.into_iter().for_each(|was_seen| self.model.learn_late_start(was_seen));
         Estimate {
             queue: parts.queue.map(|queue| (micros(queue), source)),
-            // Rounded up, so that a prefill which fills the wait leaves nothing unknown.
-            prefill: parts.prefill.map(|time| micros(time + 0.001)),
+            prefill: parts.prefill.map(|time| micros(time + ROUNDING_MS)),
             ..Estimate::default()
         }
     }
@@ -279,7 +305,7 @@ impl Estimator<'_> {
     }
 
     fn learn_decoding(&mut self, streams: f64) {
-        let paused = self.record.pauses.as_ref().map_or(0.0, |it| it.total_ms.as_millis_f64());
+        let paused = excess_of_pauses(self.record).map_or(0.0, Micros::as_millis_f64);
         let (visit, is_held) = (self.visit, self.record.notes.contains(Note::SlowClient));
         if visit.first.is_finite() && visit.output >= 2.0 && !is_held {
             let decoding = (visit.end - visit.first - paused).max(0.0);

@@ -140,8 +140,13 @@ impl<'a> Wait<'a> {
 
     /// Whether the engine is seen to have served others until then.
     fn was_busy_until(&self, time: f64) -> bool {
-        let prefilling = self.others_prefill_after(self.visit.sent) * MAX_SLOWDOWN;
-        time - self.visit.sent <= prefilling + 2.0 * self.tick
+        // The prompts that ended with this one shared its step, and that step's fixed cost.
+        let last_step = self.until - self.jitter();
+        let mates = self.prefill_with(self.prefilled().filter(|it| it.first > last_step));
+        let shared = mates.zip(self.prefill_with([].iter())).map_or(0.0, |(all, own)| all - own);
+        let earlier =
+            self.others_prefill_after(self.visit.sent) - self.others_prefill_after(last_step);
+        time - self.visit.sent <= (earlier + shared) * MAX_SLOWDOWN + 2.0 * self.tick
             || self.ended().any(|other| other.end <= time)
     }
 
@@ -183,8 +188,13 @@ impl<'a> Wait<'a> {
         let sent = self.visit.sent;
         let step = self.model.longest_step().map_or(0.0, |step| step * 1.3);
         let was_in_step = |other: &&Visit| {
-            let prefill = self.model.prefill_of(other.uncached.into()).unwrap_or(0.0);
-            other.sent < sent && other.first - sent <= step.min(prefill * MAX_SLOWDOWN)
+            let mates = self.prefilled().filter(|it| it.first < other.first + self.jitter());
+            let tokens = mates.map(|it| f64::from(it.uncached)).sum();
+            let prefill = self.model.prefill_of(tokens).unwrap_or(0.0);
+            // That step began after the one in progress, and not before there was a slot.
+            let slot = Wait::new(other, self.neighbors, self.model, self.tick).free_slot();
+            let began = slot.map_or(0.0, |(at, _)| at).max(other.sent + self.tick / 2.0);
+            began < sent && other.first - sent <= step.min(prefill * MAX_SLOWDOWN)
         };
         let next = self.prefilled().min_by(|a, b| a.first.total_cmp(&b.first));
         next.filter(was_in_step).map_or(sent, |other| other.first)

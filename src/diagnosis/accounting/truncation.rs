@@ -103,7 +103,11 @@ impl Prompt {
         let added = self.text.words.saturating_sub(previous.text.words);
         let before = previous.whole.map_or(0.0, |it| it as f64 * (1.0 - MAX_ESTIMATE_ERROR));
         let growth = if self.has_counted_words { added as f64 / 2.0 } else { 1.0 };
-        let least = before.max(previous.counted as f64) + growth;
+        // A chat that has its history back gains at least half of what was cut.
+        let if_restored = previous.whole.map_or(0, |whole| {
+            self.estimate_whole(Some(previous)).saturating_sub((whole - previous.counted) / 2)
+        });
+        let least = (before.max(previous.counted as f64) + growth).max(if_restored as f64);
         let has_grown = added >= MIN_ADDED_WORDS || previous.whole.is_some();
         has_grown && !previous.text.has_reasoning && (self.counted as f64) < least
     }

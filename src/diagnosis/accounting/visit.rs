@@ -155,10 +155,9 @@ impl PromptSize {
         let reuse = match (record.cached_input_tokens, &record.prefix) {
             (Some(cached), _) => Reuse::Known(cached as f64),
             (None, Some(prefix)) => match prefix.reusable_tokens {
-                Some(1..) | None if prefix.verdict == PrefixVerdict::Unreported => prefix
-                    .reusable_tokens
-                    .map_or(Reuse::Unmeasured, |tokens| Reuse::Possible(tokens as f64)),
-                tokens => Reuse::Known(tokens.unwrap_or(0) as f64),
+                Some(tokens @ 1..) => Reuse::Possible(tokens as f64),
+                None if prefix.verdict == PrefixVerdict::Unreported => Reuse::Unmeasured,
+                _ => Reuse::Known(0.0),
             },
             (None, None) => Reuse::Known(0.0),
         };

@@ -1,8 +1,10 @@
+use std::time::Duration;
+
 use super::simulation::{Load, ROOMY, Run, play, steady};
 use super::*;
 use crate::diagnosis::limit::Limit;
 use crate::diagnosis::{Accountant, Arrival, FindingKind, moment, settle_alone};
-use crate::record::{Breakdown, Micros, Note, Outcome, Part, QueueSource, ServerTimings};
+use crate::record::{Breakdown, Micros, Note, Outcome, Part, Pauses, QueueSource, ServerTimings};
 use crate::simulate::SchedulerConfig;
 
 const SEEDS: std::ops::Range<u64> = 0..3;
@@ -286,4 +288,31 @@ fn any_times_whatever_add_up() {
     assert!(diagnose(&records).findings.iter().all(|it| it.seconds.is_none_or(f64::is_finite)));
     records.iter_mut().for_each(settle_alone);
     records.iter().for_each(assert_adds_up);
+}
+
+#[test]
+fn a_pace_that_changed_for_good_is_decoding_and_no_pause() {
+    let mut record = play(ROOMY, &[steady(0.1)], 0, |_| 1.0).records.remove(0);
+    let first = record.ttft_ms.unwrap();
+    // The stream began when a step took 20 ms. Then 99 took 240 ms, and one 3,240 ms.
+    record.output_events = Some(101);
+    record.duration_ms = first + Micros::from_millis(27_000);
+    record.last_output_ms = Some(record.duration_ms);
+    record.itl_ms.as_mut().unwrap().p50 = Micros::from_millis(240);
+    record.pauses =
+        Some(Pauses { count: 100, total_ms: Micros::from_millis(25_000), longest: Vec::new() });
+    settle_alone(&mut record);
+    assert_eq!([parts(&record).paused_ms, parts(&record).decode_ms], [ms(3000), ms(24_000)]);
+}
+
+#[test]
+fn a_crowded_engine_is_judged_as_well_as_a_quiet_one() {
+    let config = SchedulerConfig { time_per_sequence: Duration::from_micros(20), ..ROOMY };
+    let load = |seconds, per_second| Load { seconds, prompt: 20..60, ..steady(per_second) };
+    let run = play(config, &[load(0.0..20.0, 80.0), load(10.0..13.0, 90.0)], 0, |_| 1.0);
+    let records = settled_live(&run.records);
+    records.iter().for_each(assert_adds_up);
+    assert!(records.iter().any(|it| it.context.engine.streams > 200.0));
+    let truth: f64 = run.true_queue_ms.values().sum();
+    assert!(truth > 1e5 && (total(&records, Part::Queue) / truth - 1.0).abs() < 0.1, "{truth}");
 }

@@ -75,6 +75,13 @@ fn a_chat_stays_cut_until_the_context_grows() {
 }
 
 #[test]
+fn a_chat_that_lost_little_stays_cut_while_it_grows() {
+    let turns = [(500, 90, 127), (1000, 180, 225), (1500, 270, 239), (2000, 360, 337)];
+    let cut = cuts(&conversation(Api::OllamaChat, &turns));
+    assert_eq!(Vec::from_iter(cut.iter().map(Option::is_some)), [false, false, true, true]);
+}
+
+#[test]
 fn one_prompt_is_cut_only_if_its_words_cannot_fit_its_count() {
     for (api, prompt, is_cut) in [
         (Api::OllamaChat, (7000, 1250, 512), true),

@@ -10,6 +10,7 @@ from typing import Any
 
 import httpx
 
+from chat import TOOL_REQUEST
 from harness.process import TIMEOUT
 from harness.servers import MODEL
 
@@ -18,7 +19,7 @@ WORDS = """time year people way day man thing woman life child world school stat
     group country problem hand part place case week company system program question work number
     night point home water room mother area money story fact month lot right study book eye job
     word business issue side kind head house service friend father power hour game line end"""
-TOOL = {"type": "function", "function": {"name": "look_up", "parameters": {"type": "object"}}}
+*TOOL_EXAMPLE, TOOL_QUESTION = TOOL_REQUEST["messages"]
 
 Json = dict[str, Any]
 
@@ -93,15 +94,16 @@ class User:
 
     def next_message(self, history: list[Json]) -> Json:
         content = text(self.rng, self.rng.randint(*self.users.message))
-        if self.users.tools and history:
+        if self.users.tools and not history:
+            return dict(TOOL_QUESTION)
+        if self.users.tools:
             return {"role": "tool", "tool_call_id": str(self.sent), "content": content}
         return {"role": "user", "content": content}
 
     def reply_messages(self, answer: str) -> list[Json]:
         if not self.users.tools:
             return [{"role": "assistant", "content": answer or "Yes."}]
-        function = {"name": "look_up", "arguments": "{}"}
-        call = {"id": str(self.sent), "type": "function", "function": function}
+        call = TOOL_EXAMPLE[1]["tool_calls"][0] | {"id": str(self.sent)}
         return [{"role": "assistant", "content": answer, "tool_calls": [call]}]
 
     def request(self, history: list[Json]) -> tuple[str, Json]:
@@ -116,8 +118,8 @@ class User:
             return "/api/chat", body | {"options": {"num_predict": tokens}} | users.native
         body |= {"max_tokens": tokens, "ignore_eos": True}
         if users.tools:
-            body |= {"tools": [TOOL], "tool_choice": "required", "ignore_eos": False}
-            body |= {"max_tokens": 64, "parallel_tool_calls": False, "temperature": 0}
+            messages = [body["messages"][0], *TOOL_EXAMPLE, *history]
+            body = TOOL_REQUEST | {"messages": messages, "stream": users.stream}
         if users.stream:
             body["stream_options"] = {"include_usage": True}
         return "/v1/chat/completions", body
