@@ -21,6 +21,7 @@ mod live;
 mod logging;
 mod measure;
 mod net;
+mod program;
 mod proxy;
 mod record;
 mod report;
@@ -32,6 +33,7 @@ mod tap;
 mod text;
 mod throttle;
 mod tokenizer;
+mod top;
 
 /// Runs the `streamtap` program with this process's arguments and environment.
 pub fn run() -> std::process::ExitCode {

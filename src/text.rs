@@ -2,6 +2,9 @@
 
 use std::borrow::Cow;
 
+use unicode_truncate::{Alignment, UnicodeTruncateStr};
+use unicode_width::UnicodeWidthStr;
+
 /// The longest start of `text` that fits in `max_bytes` and ends on a whole character.
 pub fn clip(text: &str, max_bytes: usize) -> &str {
     &text[..text.floor_char_boundary(max_bytes)]
@@ -16,6 +19,23 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     } else {
         Cow::Borrowed(text)
     }
+}
+
+/// Pads or shortens `text` to exactly this many columns.
+pub fn fit(text: &str, columns: usize) -> String {
+    if text.width() <= columns {
+        return text.unicode_pad(columns, Alignment::Left, false).into();
+    }
+    format!("{}…", text.unicode_pad(columns.saturating_sub(1), Alignment::Left, true))
+}
+
+/// Breaks `text` at spaces alone, so that a flag or a path can still be copied.
+pub fn wrap(text: &str, columns: usize, first_indent: &str, indent: &str) -> Vec<String> {
+    let options = textwrap::Options::new(columns)
+        .initial_indent(first_indent)
+        .subsequent_indent(indent)
+        .word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(text, options).into_iter().map(String::from).collect()
 }
 
 /// About three digits and a unit. Each boundary is where rounding would add a digit.

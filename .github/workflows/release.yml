@@ -1,4 +1,4 @@
-# A tag such as v0.1.0 publishes binaries, and an image named after the repository.
+# A tag such as v0.1.0 publishes binaries, wheels, and an image named after the repository.
 name: Release
 
 on:
@@ -47,8 +47,35 @@ jobs:
           name: ${{ matrix.target }}
           path: ${{ env.ARCHIVE }}.tar.gz
 
+  wheels:
+    strategy:
+      matrix:
+        include:
+          # Zig links against glibc 2.17, whatever the runner has.
+          - { runner: ubuntu-26.04, options: --zig --compatibility manylinux2014 }
+          - { runner: ubuntu-26.04-arm, options: --zig --compatibility manylinux2014 }
+          - { runner: macos-26, options: "" }
+    runs-on: ${{ matrix.runner }}
+    env:
+      RUSTUP_TOOLCHAIN: "1.95"
+    steps:
+      - uses: actions/checkout@v7
+      - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
+      - name: Build and try
+        run: |
+          python3 -m venv "$RUNNER_TEMP/venv"
+          export PATH="$RUNNER_TEMP/venv/bin:$PATH"
+          pip install --requirement tests/real_parts/requirements/wheel.txt
+          maturin build --release --out dist ${{ matrix.options }}
+          pip install --no-index dist/*.whl
+          streamtap demo --duration 3s
+      - uses: actions/upload-artifact@v7
+        with:
+          name: wheel-${{ matrix.runner }}
+          path: dist/*.whl
+
   images:
-    needs: [tests, binaries]
+    needs: [tests, binaries, wheels]
     strategy:
       matrix:
         include:
@@ -92,5 +119,5 @@ jobs:
           docker buildx imagetools create --tag "$image" "$image-amd64" "$image-arm64"
       - name: Create the release
         run: |
-          sha256sum -- *.tar.gz > SHA256SUMS
-          gh release create "$GITHUB_REF_NAME" --generate-notes ./*.tar.gz SHA256SUMS
+          sha256sum -- *.tar.gz *.whl > SHA256SUMS
+          gh release create "$GITHUB_REF_NAME" --generate-notes ./*.tar.gz ./*.whl SHA256SUMS

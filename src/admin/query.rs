@@ -22,6 +22,8 @@ pub struct ViewQuery {
     /// Newest first, without one.
     pub sort: Option<Figure>,
     pub limit: usize,
+    /// Whether each model's figures are wanted beside the total.
+    pub by_model: bool,
     /// An outcome, `error` for any error, or `abandoned`.
     outcome: Option<String>,
     /// A note, or `broken` for any that makes a reply broken.
@@ -57,6 +59,7 @@ impl ViewQuery {
             seconds: number("window").unwrap_or(300),
             sort: sort.filter(|figure| SORTABLE.contains(figure)),
             limit: limit.unwrap_or(DEFAULT_LIST_ROWS),
+            by_model: get("by").is_some_and(|key| key == "model"),
             outcome: get("outcome"),
             note: get("note"),
             finish: get("finish"),

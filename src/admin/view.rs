@@ -1,5 +1,6 @@
 //! What the live page fetches. `page/types.js` describes the same shapes; they are not stable.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -37,6 +38,8 @@ pub struct PageView<'a> {
     cache_misses: Vec<MissRow>,
     verdicts: &'static [PrefixVerdict],
     total: Value,
+    /// Only for `streamtap top`. The busiest come first.
+    by_model: Vec<(Option<Arc<str>>, Value)>,
     points: Vec<Value>,
     open: Value,
     recent: FinishedList,
@@ -77,7 +80,7 @@ impl<'a> PageView<'a> {
 
         let uptime = history.uptime.as_secs_f64();
         let (mut total, mut total_samples) = (SeriesStats::default(), 0);
-        let mut points = Vec::new();
+        let (mut points, mut by_model) = (Vec::new(), BTreeMap::<_, SeriesStats>::new());
         for start in (period.start..=history.uptime.as_secs()).step_by(period.step as usize) {
             let (mut stats, mut samples) = (SeriesStats::default(), 0);
             for bucket in period.buckets_at(start) {
@@ -85,6 +88,9 @@ impl<'a> PageView<'a> {
                 for (series, part) in &bucket.by_model {
                     if query.selects(admin, series.proxy_index, series.model.as_deref()) {
                         stats.merge(part);
+                        if query.by_model {
+                            by_model.entry(series.model.clone()).or_default().merge(part);
+                        }
                     }
                 }
             }
@@ -94,6 +100,10 @@ impl<'a> PageView<'a> {
             total_samples += samples;
         }
         let covered = uptime - period.start as f64;
+        let mut by_model = Vec::from_iter(by_model);
+        by_model.retain(|(_, stats)| stats.counts.requests > 0);
+        by_model.sort_by_key(|(_, stats)| Reverse(stats.counts.requests));
+        let of_model = |(model, stats)| (model, figures(&stats, total_samples, covered, covered));
         let series = period.buckets.iter().flat_map(|bucket| bucket.by_model.keys());
         Self {
             instance: &admin.instance,
@@ -106,6 +116,7 @@ impl<'a> PageView<'a> {
             cache_misses: total.cache.misses(),
             verdicts: PrefixVerdict::ALL,
             total: figures(&total, total_samples, covered, covered),
+            by_model: by_model.into_iter().map(of_model).collect(),
             points,
             timeline: super::timeline::rows(
                 &in_period,

@@ -8,11 +8,13 @@ use tokio::sync::SetOnce;
 
 use clap::error::ErrorKind;
 
+use super::summary::Shared;
 use super::{CommandResult, ConfigOptions, fail, resolve, start};
 use crate::config::LoadMode;
-use crate::demo::{self, SummarySink, TrafficGenerator};
+use crate::demo::{self, TrafficGenerator};
 use crate::logging;
-use crate::server::Extras;
+use crate::report::RunningSummary;
+use crate::server::{Extras, Role};
 
 #[derive(clap::Args)]
 #[command(mut_arg("upstream", |arg| arg.hide(true)))]
@@ -39,13 +41,14 @@ pub fn run(DemoArgs { duration, options }: DemoArgs) -> CommandResult {
     let simulating = |error| fail("start the simulation", &error);
     let model_server = demo::start_model_server().map_err(simulating)?;
     let upstream = model_server.url().parse().map_err(io::Error::other).map_err(simulating)?;
-    let (mut settings, _) = resolve(options, LoadMode::Demo(upstream))?;
+    let (mut settings, _) = resolve(options.sources(LoadMode::Demo(upstream)))?;
     demo::adjust_settings(&mut settings);
     let (stall, color) = (settings.measure.stall, settings.telemetry.console.color);
 
-    let summary = SummarySink::default();
-    let server =
-        start(settings, Extras { sinks: vec![Box::new(summary.clone())], simulated: true })?;
+    let summary = Shared::default();
+    let sinks = vec![summary.sink(RunningSummary::add)];
+    let server = start(settings, Extras { sinks, role: Role::Demo })?;
+    let live = server.live();
     let proxy = TrafficGenerator::client_address(server.proxy_addrs()[0]);
     logging::print(&demo::welcome_message(proxy, duration));
 
@@ -53,6 +56,7 @@ pub fn run(DemoArgs { duration, options }: DemoArgs) -> CommandResult {
     TrafficGenerator { proxy, stall, duration }.start(stop.clone()).map_err(simulating)?;
     let time_is_up = async { tokio::time::sleep(duration.unwrap_or(Duration::MAX)).await };
     server.run(time_is_up, || drop(stop.set(())));
-    logging::print(&summary.render(color));
+    let summary = summary.render("Summary of the simulated traffic", &live, color);
+    logging::print(&format!("\n{}\n{}", summary.unwrap_or_default(), demo::NEXT_STEPS));
     Ok(())
 }

@@ -3,7 +3,9 @@
 pub const MAIN: &str = "\
 Examples:
   streamtap demo
+  streamtap run -- python agent.py
   streamtap serve --upstream localhost:8000 --log requests.jsonl
+  streamtap top
   streamtap report requests.jsonl
 
 The exit status is 1 if streamtap fails while running or a report misses an objective, and 2 if the \
@@ -21,6 +23,15 @@ Examples:
     streamtap serve --upstream localhost:8000 --listen :8400 --quiet
   Read the settings from a file
     streamtap serve --config streamtap.toml";
+
+pub const RUN: &str = "\
+streamtap sets OPENAI_BASE_URL, ANTHROPIC_BASE_URL, OLLAMA_HOST and the like for the program, and \
+forwards its requests to where they would have gone. It prints nothing until the program ends, and \
+exits with the program's status.
+
+Examples:
+  streamtap run -- python agent.py
+  streamtap run --upstream localhost:8000 --log requests.jsonl -- claude";
 
 pub const DEMO: &str = "\
 Examples:

@@ -3,6 +3,8 @@
 mod demo;
 mod examples;
 mod options;
+mod run;
+mod summary;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
@@ -12,10 +14,12 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use self::options::ConfigOptions;
-use crate::config::{self, Console, LoadMode, LoadedConfig, Settings, Severity};
+use self::summary::Shared;
+use crate::config::{self, Console, LoadMode, LoadedConfig, Settings, Severity, Sources};
 use crate::logging;
-use crate::report;
-use crate::server::{self, Extras, Server};
+use crate::report::{self, RunningSummary};
+use crate::server::{self, Extras, Role, Server};
+use crate::top::{self, AdminAddress};
 
 /// The exit status for bad usage or configuration, as clap's own.
 const EXIT_USAGE: u8 = 2;
@@ -37,6 +41,18 @@ enum Command {
     /// Proxy a model server and measure its traffic
     #[command(after_help = examples::SERVE)]
     Serve(ConfigOptions),
+    /// Run one program, and say where the time of its model calls went
+    #[command(after_help = examples::RUN)]
+    Run(run::RunArgs),
+    /// Watch a running proxy in the terminal
+    Top {
+        /// The proxy's admin address
+        #[arg(value_name = "ADMIN_ADDRESS", default_value = "127.0.0.1:8401")]
+        address: AdminAddress,
+        /// Print the view once, as plain text
+        #[arg(long)]
+        once: bool,
+    },
     /// Run the proxy with a simulated model server and traffic
     #[command(after_help = examples::DEMO)]
     Demo(demo::DemoArgs),
@@ -55,6 +71,8 @@ enum Command {
 pub fn run() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Serve(options) => serve(options),
+        Command::Run(args) => run::run(args).and_then(Err),
+        Command::Top { address, once } => top(&address, once),
         Command::Demo(args) => demo::run(args),
         Command::Report(args) => return report::run(*args),
         Command::Export(args) => return report::export(&args),
@@ -69,13 +87,31 @@ pub fn run() -> ExitCode {
 type CommandResult<T = ()> = Result<T, ExitCode>;
 
 fn serve(options: ConfigOptions) -> CommandResult {
-    let (settings, _) = resolve(options, LoadMode::Serve)?;
-    start(settings, Extras::default())?.run(std::future::pending(), || {});
+    let (settings, _) = resolve(options.sources(LoadMode::Serve))?;
+    let (console, summary) = (settings.telemetry.console, Shared::default());
+    let sinks = vec![summary.sink(RunningSummary::add)];
+    let server = start(settings, Extras { sinks, role: Role::Service })?;
+    let live = server.live();
+    server.run(std::future::pending(), || {});
+    if let Some(text) = summary.render("Summary", &live, console.color)
+        && console.level >= tracing::Level::INFO
+    {
+        logging::print(&format!("\n{text}"));
+    }
     Ok(())
 }
 
+fn top(address: &AdminAddress, once: bool) -> CommandResult {
+    if once || !io::stdout().is_terminal() {
+        return print(
+            top::once(address).map_err(|error| fail("get the live view", &error))?.as_bytes(),
+        );
+    }
+    top::watch(address).map_err(|error| fail("use the terminal", &error))
+}
+
 fn check(options: ConfigOptions) -> CommandResult {
-    let (settings, listing) = resolve(options, LoadMode::Check)?;
+    let (settings, listing) = resolve(options.sources(LoadMode::Check))?;
     let errors = server::check_files(&settings);
     errors.iter().for_each(|error| tracing::error!("{error}"));
     if !errors.is_empty() {
@@ -91,9 +127,8 @@ fn completions(shell: Shell) -> CommandResult {
 }
 
 /// Returns the settings and their listing, after setting up stderr as they ask.
-fn resolve(options: ConfigOptions, mode: LoadMode) -> CommandResult<(Settings, String)> {
-    let LoadedConfig { settings, problems, console, listing, .. } =
-        config::load(&options.sources(mode));
+fn resolve(sources: Sources) -> CommandResult<(Settings, String)> {
+    let LoadedConfig { settings, problems, console, listing, .. } = config::load(&sources);
     let console = Console { color: !console.json && stderr_has_color(), ..console };
     logging::init(console);
     for problem in &problems {

@@ -1,9 +1,10 @@
-//! The options that `serve`, `check` and `demo` share, built from the configuration's flag table.
+//! The options that the commands share, built from the configuration's flag table.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use clap::parser::ValueSource;
-use clap::{Arg, ArgMatches, Command, ValueHint};
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint};
 
 use crate::config::{FLAGS, Flag, FlagValue, LoadMode, Sources};
 
@@ -21,11 +22,39 @@ impl ConfigOptions {
     }
 
     pub fn sources(self, mode: LoadMode) -> Sources {
-        let variables = std::env::vars_os().map(|(name, value)| {
-            (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned())
-        });
-        Sources { mode, flags: self.flags, file: self.file, variables: variables.collect() }
+        Sources { mode, flags: self.flags, file: self.file, variables: variables() }
     }
+}
+
+/// The few that `run` has. It reads no variable for them, since those are the program's.
+pub struct ProgramOptions(Vec<FlagValue>);
+
+impl ProgramOptions {
+    fn flags() -> impl Iterator<Item = &'static Flag> {
+        let names = ["log", "label", "admin-listen", "otlp-endpoint"];
+        FLAGS.iter().filter(move |flag| names.contains(&flag.name))
+    }
+
+    pub fn sources(self, mode: LoadMode) -> Sources {
+        Sources { mode, flags: self.0, ..Sources::default() }
+    }
+}
+
+pub fn variables() -> BTreeMap<String, String> {
+    let text = |value: std::ffi::OsString| value.to_string_lossy().into_owned();
+    std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
+}
+
+fn values(flags: impl Iterator<Item = &'static Flag>, matches: &ArgMatches) -> Vec<FlagValue> {
+    let value = |flag: &'static Flag| {
+        let value = Vec::from_iter(matches.get_many::<String>(flag.name)?.cloned()).join(",");
+        Some(FlagValue { flag, value, from_variable: is_from_variable(flag.name, matches) })
+    };
+    flags.filter_map(value).collect()
+}
+
+fn is_from_variable(name: &str, matches: &ArgMatches) -> bool {
+    matches.value_source(name) == Some(ValueSource::EnvVariable)
 }
 
 /// Values stay text here: the configuration reads them as it reads the file's.
@@ -33,6 +62,7 @@ fn argument(flag: &Flag) -> Arg {
     let arg = Arg::new(flag.name).long(flag.name).help(flag.help).help_heading(flag.heading);
     // A variable's value may hold a password.
     let arg = arg.env(flag.variable).hide_env_values(true);
+    let arg = if flag.is_table() { arg.action(ArgAction::Append) } else { arg };
     match flag.value_name {
         Some("FILE") => arg.value_name("FILE").value_hint(ValueHint::FilePath),
         Some(name) => arg.value_name(name).value_hint(ValueHint::Other),
@@ -66,14 +96,39 @@ impl clap::Args for ConfigOptions {
 
 impl clap::FromArgMatches for ConfigOptions {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let from_variable = |name| matches.value_source(name) == Some(ValueSource::EnvVariable);
-        let flags = FLAGS.iter().filter_map(|flag| {
-            let value = matches.get_one::<String>(flag.name)?.clone();
-            Some(FlagValue { flag, value, from_variable: from_variable(flag.name) })
-        });
         let file = matches.get_one::<std::ffi::OsString>(CONFIG);
-        let file = file.filter(|file| !(file.is_empty() && from_variable(CONFIG)));
-        Ok(Self { flags: flags.collect(), file: file.map(PathBuf::from) })
+        let file = file.filter(|file| !(file.is_empty() && is_from_variable(CONFIG, matches)));
+        Ok(Self { flags: values(FLAGS.iter(), matches), file: file.map(PathBuf::from) })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+impl clap::Args for ProgramOptions {
+    fn augment_args(command: Command) -> Command {
+        let arguments = Self::flags().map(|flag| argument(flag).env(None).help_heading(None));
+        command
+            .args(arguments)
+            .mut_arg("log", |arg| arg.help("Append one JSON record per request to this file"))
+            .mut_arg("otlp-endpoint", |arg| {
+                arg.help("Send spans and metrics to this OTLP base URL")
+            })
+            .mut_arg("admin-listen", |arg| {
+                arg.help("Serve the live page and `streamtap top` at this address, like 8401")
+            })
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for ProgramOptions {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(values(Self::flags(), matches)))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -42,6 +42,8 @@ pub enum LoadMode {
     Check,
     /// One plain proxy in front of this simulated server, whatever the sources say about upstreams.
     Demo(UpstreamUrl),
+    /// No proxy, since the program's variables decide them, and no admin address by default.
+    Run,
 }
 
 pub struct LoadedConfig {

@@ -13,13 +13,9 @@ mod traffic;
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use crate::config::{Label, LabelSource, Settings};
-use crate::export::Sink;
-use crate::record::Record;
-use crate::report::RunningSummary;
 use crate::simulate::Simulator;
 
 pub use traffic::TrafficGenerator;
@@ -57,37 +53,14 @@ pub fn welcome_message(address: SocketAddr, duration: Option<Duration>) -> Strin
     );
     format!(
         "The models and the traffic are simulated; the proxy and its measuring are real.\n\
-         The demo runs {until}. Send a request of your own:\n\n  \
+         The demo runs {until}, and then prints its findings. `streamtap top` shows them as\n\
+         they come. Send a request of your own:\n\n  \
          curl -N http://{address}/v1/chat/completions -H 'content-type: application/json' \
          -d '{body}'\n\n"
     )
 }
 
-/// A sink that adds up the records, for the closing summary.
-#[derive(Clone, Default)]
-pub struct SummarySink(Arc<Mutex<RunningSummary>>);
-
-impl SummarySink {
-    pub fn render(&self, color: bool) -> String {
-        format!(
-            "\n{}\nTo measure a server of your own, and then see every figure:\n\n  \
-             streamtap serve --upstream http://localhost:8000 --log requests.jsonl\n  \
-             streamtap report requests.jsonl\n",
-            self.summary().render("Summary of the simulated traffic", color)
-        )
-    }
-
-    fn summary(&self) -> MutexGuard<'_, RunningSummary> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Sink for SummarySink {
-    fn name(&self) -> &'static str {
-        "summary"
-    }
-
-    fn record(&mut self, record: &Arc<Record>, _gaps: &[u32]) {
-        self.summary().add(record);
-    }
-}
+pub const NEXT_STEPS: &str = "\
+To measure a program or a server of your own:
+  streamtap run -- python agent.py
+  streamtap serve --upstream localhost:8000 --log requests.jsonl";

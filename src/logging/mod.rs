@@ -4,7 +4,7 @@ mod format;
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 use std::{io, panic, thread};
 
@@ -26,6 +26,7 @@ const MAX_MESSAGE_BYTES: usize = 2 * MAX_BULK_BYTES;
 const BATCH_INTERVAL: Duration = Duration::from_millis(100);
 
 static CONSOLE: OnceLock<Console> = OnceLock::new();
+static HELD: Mutex<()> = Mutex::new(());
 static MESSAGES_DROPPED: AtomicU64 = AtomicU64::new(0);
 static WRITES_FAILED: AtomicU64 = AtomicU64::new(0);
 
@@ -34,6 +35,7 @@ static STDERR: LazyLock<Arc<BatchQueue<Line>>> = LazyLock::new(|| {
     // Without stderr or a thread, the failure cannot be reported. The queue fills and counts drops.
     if let Ok(mut writer) = LineWriter::standard(io::stderr()) {
         let write = move |lines: &[Line]| {
+            drop(HELD.lock());
             if let Err(failure) = writer.write(lines, drop) {
                 WRITES_FAILED.fetch_add(failure.lines as u64, Relaxed);
             }
@@ -70,6 +72,12 @@ pub fn print(text: &str) {
 /// Waits until the queued lines are written, but no longer than `timeout`.
 pub fn flush(timeout: Duration) {
     STDERR.flush(Instant::now() + timeout);
+}
+
+/// Until the result is dropped, lines only queue up.
+pub fn hold() -> impl Sized {
+    flush(Duration::from_secs(1));
+    HELD.lock()
 }
 
 /// Queues one of many lines. It is written with the next batch.

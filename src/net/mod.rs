@@ -22,3 +22,4 @@ pub use tls::{Alpn, TlsAcceptor, TlsConnector, TlsError, pem, provider as crypto
 
 /// Whether this system can say when a socket's data arrived.
 pub const KERNEL_TIMESTAMPS: bool = cfg!(target_os = "linux");
+pub use tls::pem::has_system_roots;

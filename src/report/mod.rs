@@ -6,6 +6,7 @@
 mod args;
 mod cache;
 mod capacity;
+mod closing;
 mod compare;
 mod destination;
 mod diagnostic;
@@ -38,13 +39,12 @@ use std::path::Path;
 use std::process::ExitCode;
 
 pub use args::ReportArgs;
+pub use closing::{ProgramSummary, RunningSummary};
 pub use trace::{ExportArgs, export};
 
-use crate::record::Record;
 use compare::{Comparison, RegressionGate, Verdict};
 use diagnostic::print_diagnostic;
 use error::ReportError;
-use groups::Groups;
 use records::Records;
 use run::Run;
 
@@ -118,29 +118,6 @@ fn check_usage(args: &ReportArgs) -> Result<(), ReportError> {
         _ => return Ok(()),
     };
     Err(ReportError::Usage(problem.into()))
-}
-
-/// A short report, over records as they come.
-pub struct RunningSummary(Groups);
-
-impl Default for RunningSummary {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl RunningSummary {
-    pub fn new() -> Self {
-        Self(Groups::new("model".parse().expect("model is a key")))
-    }
-
-    pub fn add(&mut self, record: &Record) {
-        self.0.add(record);
-    }
-
-    pub fn render(&self, title: &str, color: bool) -> String {
-        render::terminal::render(&[render::summary::brief(title, &self.0)], color)
-    }
 }
 
 fn gate(args: &ReportArgs) -> Option<RegressionGate> {

@@ -39,6 +39,8 @@ pub struct Run {
     pub groups: Groups,
     pub capacity: Capacity,
     pub cache: CacheReport,
+    /// The requests that followed another in a session.
+    pub later_turns: u64,
     /// For `--sessions`.
     pub sessions: Option<SessionTable>,
     /// For `--session`, in the order in which they began.
@@ -102,6 +104,7 @@ impl Run {
             groups: Groups::new(RecordKey::combine(&args.by)),
             capacity: Capacity::default(),
             cache: CacheReport::default(),
+            later_turns: 0,
             sessions: args.sessions.then(SessionTable::default),
             turns: Vec::new(),
             time_series: args.html.as_ref().map(|_| TimeSeries::default()),
@@ -123,6 +126,7 @@ impl Run {
         self.groups.add(&record);
         self.capacity.add(&record);
         self.cache.add(&record);
+        self.later_turns += u64::from(record.session.as_ref().is_some_and(|it| it.turn > 1));
         if let Some(sessions) = &mut self.sessions {
             sessions.add(&record);
         }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
-use super::Server;
+use super::{Role, Server};
 use crate::admin::{self, Admin};
 use crate::live::{LiveRequests, OpenRequest};
 use crate::logging;
@@ -53,7 +53,10 @@ impl Server {
                     );
                     sleep(shutdown.delay).await;
                 }
-                announce_drain(self.limiter.open_requests(), shutdown.drain);
+                // A program's last requests are only now seen to close.
+                if self.role != Role::Companion {
+                    announce_drain(self.limiter.open_requests(), shutdown.drain);
+                }
                 self.limiter.drain();
                 if let Some(admin) = admin.take_if(|admin| admin.listener.is_shared()) {
                     tokio::spawn(admin.yield_to_successor());

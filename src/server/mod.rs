@@ -36,17 +36,25 @@ use threads::ForwardingThreads;
 /// How long a scrape waits for the records that are still being analyzed.
 const ANALYSIS_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What the demo adds to a server.
-#[derive(Default)]
+/// What a command adds to a server.
 pub struct Extras {
     pub sinks: Vec<Box<dyn Sink>>,
-    pub simulated: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Service,
+    Demo,
+    /// Beside one program, which inherits the limits and owns the terminal and the signals.
+    Companion,
 }
 
 pub struct Server {
     /// Runs signals and the admin address, on the caller's thread.
     control: Runtime,
     signals: Signals,
+    role: Role,
     forwarding: ForwardingThreads,
     limiter: Arc<ConnectionLimiter>,
     proxies: Vec<Arc<ProxyContext>>,
@@ -62,14 +70,19 @@ impl Server {
     /// Binds, starts forwarding and says so. It must be called outside any async runtime.
     pub fn start(settings: Settings, mut extras: Extras) -> Result<Self, StartError> {
         logging::init(settings.telemetry.console);
+        let is_alone = extras.role != Role::Companion;
+        if is_alone {
+            descriptors::raise_limit();
+        }
         let connection_limit = descriptors::connection_limit(&settings);
         let control = runtime::Builder::new_current_thread().enable_all().build()?;
-        let signals = control.block_on(async { Signals::listen() })?;
+        let signals =
+            if is_alone { control.block_on(async { Signals::listen() })? } else { Signals::none() };
         let certificates = settings.proxies.iter().map(Certificates::load);
         let certificates = certificates.collect::<Result<Vec<_>, _>>()?;
 
-        // Nobody can give the simulated server a flag.
-        if !extras.simulated {
+        // Nobody can give the simulated server a flag, and a program's summary is all that it needs.
+        if extras.role == Role::Service {
             extras.sinks.push(Box::new(HintSink::new(&settings)));
         }
         let history = History::new();
@@ -103,7 +116,7 @@ impl Server {
                 .unwrap_or_default(),
             proxies: settings.proxies.iter().zip(&proxy_addrs).map(proxy_info).collect(),
             instance: settings.instance.clone(),
-            simulated: extras.simulated,
+            simulated: extras.role == Role::Demo,
         });
         let banner = banner::render(settings, &sockets, connection_limit);
 
@@ -133,10 +146,13 @@ impl Server {
             thread.spawn(heap::trim_when(move || limiter.open_requests() == 0));
         }
 
-        logging::print(&banner);
+        if is_alone {
+            logging::print(&banner);
+        }
         Ok(Self {
             control,
             signals,
+            role: extras.role,
             forwarding,
             limiter,
             proxies,
@@ -147,6 +163,10 @@ impl Server {
             context,
             export,
         })
+    }
+
+    pub fn live(&self) -> Arc<LiveRequests> {
+        self.context.live.clone()
     }
 
     pub fn proxy_addrs(&self) -> &[SocketAddr] {

@@ -4,28 +4,31 @@ use std::io;
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub struct Signals {
-    terminate: Signal,
-    interrupt: Signal,
-    hangup: Signal,
-}
+/// SIGTERM, SIGINT and SIGHUP.
+pub struct Signals(Option<[Signal; 3]>);
 
 impl Signals {
     pub fn listen() -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-            hangup: signal(SignalKind::hangup())?,
-        })
+        let kinds = [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()];
+        let [terminate, interrupt, hangup] = kinds.map(signal);
+        Ok(Self(Some([terminate?, interrupt?, hangup?])))
+    }
+
+    /// For a process whose signals are somebody else's.
+    pub fn none() -> Self {
+        Self(None)
     }
 
     /// Waits for a signal to stop, and reloads on each SIGHUP before it.
     pub async fn wait_for_stop(&mut self, reload: impl Fn()) {
+        let Some([terminate, interrupt, hangup]) = &mut self.0 else {
+            return std::future::pending().await;
+        };
         loop {
             tokio::select! {
-                _ = self.terminate.recv() => return,
-                _ = self.interrupt.recv() => return,
-                _ = self.hangup.recv() => reload(),
+                _ = terminate.recv() => return,
+                _ = interrupt.recv() => return,
+                _ = hangup.recv() => reload(),
             }
         }
     }

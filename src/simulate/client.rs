@@ -34,10 +34,13 @@ pub fn chat(model: &str) -> Request<Bytes> {
 }
 
 /// Returns once the response's headers have arrived.
-pub async fn send(address: SocketAddr, mut request: Request<Bytes>) -> io::Result<ClientResponse> {
-    let host = address.to_string().parse().map_err(io::Error::other)?;
+pub async fn send(address: SocketAddr, request: Request<Bytes>) -> io::Result<ClientResponse> {
+    send_on(TcpStream::connect(address).await?, request).await
+}
+
+pub async fn send_on(stream: TcpStream, mut request: Request<Bytes>) -> io::Result<ClientResponse> {
+    let host = stream.peer_addr()?.to_string().parse().map_err(io::Error::other)?;
     request.headers_mut().entry(HOST).or_insert(host);
-    let stream = TcpStream::connect(address).await?;
     stream.set_nodelay(true)?;
     let handshake = hyper::client::conn::http1::handshake(TokioIo::new(stream));
     let (mut sender, driver) = handshake.await.map_err(io::Error::other)?;
@@ -57,6 +60,10 @@ pub struct ClientResponse {
 }
 
 impl ClientResponse {
+    pub fn body(&mut self) -> &mut Incoming {
+        &mut self.body
+    }
+
     /// The next piece of the body, or `None` at its clean end.
     pub async fn chunk(&mut self) -> io::Result<Option<Bytes>> {
         while let Some(frame) = self.body.frame().await {

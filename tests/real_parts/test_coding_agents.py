@@ -128,23 +128,24 @@ def phoenix(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Phoenix]:
         yield backend
 
 
-def run_agent(home: Path, name: str, *arguments: str, **variables: str) -> None:
+def run_agent(home: Path, *command: str, **variables: str) -> None:
     (home / "notes.txt").write_text("Buy milk.\n")
-    env = {"PATH": os.environ["PATH"], "HOME": str(home)} | variables
-    command = [str(install.coding_agents() / name), *arguments]
+    env = {"PATH": f"{install.coding_agents()}:{os.environ['PATH']}", "HOME": str(home)} | variables
     subprocess.run(
         command, cwd=home, env=env, stdin=subprocess.DEVNULL, timeout=TIMEOUT, check=True
     )
 
 
+CLAUDE_VARIABLES = {
+    "ANTHROPIC_API_KEY": "dummy",
+    "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+    "DISABLE_AUTOUPDATER": "1",
+    "DISABLE_TELEMETRY": "1",
+}
+
+
 def run_claude(home: Path, url: str) -> None:
-    variables = {
-        "ANTHROPIC_BASE_URL": url,
-        "ANTHROPIC_API_KEY": "dummy",
-        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-        "DISABLE_AUTOUPDATER": "1",
-        "DISABLE_TELEMETRY": "1",
-    }
+    variables = CLAUDE_VARIABLES | {"ANTHROPIC_BASE_URL": url}
     run_agent(home, "claude", "-p", "Read my notes.", **variables)
     run_agent(home, "claude", "--continue", "-p", "Read them again.", **variables)
 
@@ -192,6 +193,19 @@ def test_an_agents_run_is_one_session(
         return session in [entry["session_id"] for entry in reply.json()["data"]]
 
     phoenix.wait_for("the session", listed)
+
+
+def test_run_measures_claude_code(
+    model: str, tmp_path: Path, capfd: pytest.CaptureFixture[str]
+) -> None:
+    command = [str(streamtap.binary()), "run", "--", "claude", "-p", "Read my notes."]
+    run_agent(tmp_path, *command, ANTHROPIC_BASE_URL=model, **CLAUDE_VARIABLES)
+
+    stdout, stderr = capfd.readouterr()
+    assert stdout == "Done.\n"
+    [call] = [line.split() for line in stderr.splitlines() if line.endswith("tool_calls")]
+    # The wait, the answer and the tool each have a time.
+    assert sum(word in ("ms", "s") for word in call) == 3
 
 
 def test_codex_over_a_websocket(websocket_model: tuple[str, list[Json]], tmp_path: Path) -> None:

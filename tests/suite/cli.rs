@@ -131,3 +131,18 @@ fn bad_usage_exits_with_2() {
         assert_eq!((ran.status, ran.stdout.as_str()), (2, ""), "{args:?}");
     }
 }
+
+#[test]
+fn labels_come_from_flags_and_replace_the_files() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "[labels]\nteam = 'x-old'\nzone = 'x-zone'").unwrap();
+    let check = ["check", "--upstream=gpu:8000", "--config", file.path().to_str().unwrap()];
+    let flags = ["--label", "team=x-team", "--label=app = x-app,user=x-user"];
+    let settings: toml::Table = run(&[&check[..], &flags].concat(), &[]).stdout.parse().unwrap();
+    let expected = "app = 'x-app'\nteam = 'x-team'\nuser = 'x-user'\nzone = 'x-zone'";
+    assert_eq!(settings["labels"].as_table(), Some(&expected.parse().unwrap()));
+
+    let ran = run(&check, &[("STREAMTAP_LABEL", "team")]);
+    assert_eq!(ran.status, 2);
+    assert!(ran.stderr.contains("STREAMTAP_LABEL: write it as NAME=HEADER"), "{}", ran.stderr);
+}

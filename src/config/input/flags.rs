@@ -13,6 +13,13 @@ pub struct Flag {
     pub help: &'static str,
 }
 
+impl Flag {
+    /// Whether it gives entries of a table, as `NAME=VALUE` with commas between them.
+    pub fn is_table(&self) -> bool {
+        self.value_name.is_some_and(|name| name.contains('='))
+    }
+}
+
 /// A flag's value, from the command line or from its variable.
 pub struct FlagValue {
     pub flag: &'static Flag,
@@ -79,6 +86,14 @@ pub const FLAGS: &[Flag] = &[
         key: &["log", "file"],
         heading: "Measurements",
         help: "Append one JSON record per request to this file. Use - for stdout",
+    },
+    Flag {
+        name: "label",
+        variable: "STREAMTAP_LABEL",
+        value_name: Some("NAME=HEADER"),
+        key: &["labels"],
+        heading: "Measurements",
+        help: "Record a request header as a label, like team=x-team. Repeat it for more",
     },
     Flag {
         name: "otlp-endpoint",
@@ -188,13 +203,29 @@ pub const FLAGS: &[Flag] = &[
     },
 ];
 
-pub fn layer(flags: &[FlagValue]) -> NodeTable {
+pub fn layer(flags: &[FlagValue], problems: &mut Vec<Problem>) -> NodeTable {
     let mut table = NodeTable::new();
     for FlagValue { flag, value, from_variable } in flags {
         let origin =
             if *from_variable { Origin::Variable(flag.variable) } else { Origin::Flag(flag.name) };
-        if !(*from_variable && value.trim().is_empty()) {
+        if *from_variable && value.trim().is_empty() {
+            continue;
+        }
+        if !flag.is_table() {
             insert(&mut table, flag.key, Node::new(value, origin));
+            continue;
+        }
+        for entry in value.split(',') {
+            match entry.split_once('=') {
+                Some((name, value)) => {
+                    let key = [flag.key, &[name.trim()]].concat();
+                    insert(&mut table, &key, Node::new(value, origin.clone()));
+                }
+                None => {
+                    let form = flag.value_name.unwrap_or_default();
+                    problems.push(origin.error(format!("write it as {form}")));
+                }
+            }
         }
     }
     table

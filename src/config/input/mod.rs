@@ -71,7 +71,7 @@ pub fn read(sources: &Sources, problems: &mut Vec<Problem>) -> Layers {
     let shorthands = flags::take_shorthands(&mut file, problems);
     let (variables, otel) = otel::read(&sources.variables, problems);
     Layers {
-        layers: vec![flags::layer(&sources.flags), variables, file, shorthands],
+        layers: vec![flags::layer(&sources.flags, problems), variables, file, shorthands],
         otel,
         file_was_read,
     }

@@ -1,5 +1,6 @@
 //! The `[measure]` and `[labels]` tables.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::headers::{SecretParser, resolve_secret};
@@ -121,7 +122,8 @@ impl ValueParser for TagPairsParser {
 }
 
 pub fn labels(table: &mut ConfigSection) -> Vec<Label> {
-    let entries = table.entries();
+    // A flag replaces the file's label of the same name.
+    let entries = Vec::from_iter(BTreeMap::from_iter(table.entries()));
     if let Some((_, extra)) = entries.get(MAX_LABELS) {
         let why = format!("[labels] has {}, and at most {MAX_LABELS} are allowed", entries.len());
         table.report(extra.origin.error(why));

@@ -16,7 +16,7 @@ use super::parsers::{
 };
 use super::problem::Sourced;
 use super::section::ConfigSection;
-use super::{Identity, Limits, Settings, Shutdown, Timeouts};
+use super::{Identity, Limits, LoadMode, Settings, Shutdown, Timeouts};
 
 const KIB: usize = 1 << 10;
 const MIB: usize = 1 << 20;
@@ -32,7 +32,8 @@ pub fn settings(root: &mut ConfigSection, otel: &OtelEnv) -> Settings {
     let instance =
         root.listed("instance", TextParser, instance, default.instance.to_string()).value;
     let threads = root.or("threads", CountParser(1..=256), default.threads);
-    let admin = root.find_or("admin_listen", OrOff(AddressParser), default.admin_listen);
+    let admin = default.admin_listen.filter(|_| root.sources.mode != LoadMode::Run);
+    let admin = root.find_or("admin_listen", OrOff(AddressParser), admin);
     let resource = resource.into_iter().map(|(key, found)| (key, found.value)).collect();
     Settings {
         instance: instance.into(),

@@ -25,6 +25,9 @@ struct SourcedProxy {
 
 pub fn read(root: &mut ConfigSection, admin: &Sourced<Option<SocketAddr>>) -> Vec<Proxy> {
     let nodes = root.nodes("proxy");
+    if root.sources.mode == LoadMode::Run {
+        return Vec::new();
+    }
     // At most the file has a list of tables. Any other layer's one table applies to each of them.
     let mut count = nodes.iter().map(|node| node.items().len()).max().unwrap_or(1).max(1);
     if matches!(root.sources.mode, LoadMode::Demo(_)) {
@@ -75,7 +78,7 @@ fn proxy(table: &mut ConfigSection, origin: &Origin, several: bool) -> Option<So
             }
             Sourced { value: Proxy::new(simulated.clone()), origin: Origin::Default }
         }
-        LoadMode::Serve | LoadMode::Check => route(table, origin, several)?,
+        LoadMode::Serve | LoadMode::Check | LoadMode::Run => route(table, origin, several)?,
     };
     // An unreadable address is already refused, and the default in its place would only clash.
     if listen.origin == Origin::Default && table.is_set("listen") {

@@ -66,6 +66,10 @@ pub fn finding(case: &Case, change: Option<&Change>, all_requests: f64) -> Strin
         Unexplained => remainder::unexplained(case),
     };
     let requests = counted(case.requests().round() as u64, "request");
+    let event = match event.strip_prefix("were ") {
+        Some(rest) if case.requests().round() == 1.0 => format!("was {rest}"),
+        _ => event,
+    };
     let share = percent((case.requests() / all_requests).min(1.0));
     let since = case.since.map(|since| format!("From {}, ", clock(since))).unwrap_or_default();
     let ended = case.until().map(|end| format!("It has not happened since {}.", clock(end)));

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use rustls::RootCertStore;
@@ -21,8 +23,21 @@ pub fn roots(path: &Path) -> Result<RootCertStore, TlsError> {
     root_store(certificates(path)?).ok_or_else(|| missing(path, "CA certificate"))
 }
 
+/// Reading them takes milliseconds, so the proxies of one start or one reload share a reading.
 pub fn system_roots() -> Result<RootCertStore, TlsError> {
-    root_store(rustls_native_certs::load_native_certs().certs).ok_or(TlsError::NoSystemRoots)
+    const SHARED_FOR: Duration = Duration::from_millis(100);
+    static LATEST: Mutex<Option<(Instant, Option<RootCertStore>)>> = Mutex::new(None);
+    let mut latest = LATEST.lock().unwrap_or_else(PoisonError::into_inner);
+    latest.take_if(|(read_at, _)| read_at.elapsed() > SHARED_FOR);
+    let (_, roots) = latest.get_or_insert_with(|| {
+        let roots = root_store(rustls_native_certs::load_native_certs().certs);
+        (Instant::now(), roots)
+    });
+    roots.clone().ok_or(TlsError::NoSystemRoots)
+}
+
+pub fn has_system_roots() -> bool {
+    system_roots().is_ok()
 }
 
 /// Loads a chain and its key for `apply`, and names the files if that refuses them.

@@ -1,7 +1,20 @@
 //! The section that a report opens with.
 
 use super::{Block, Section, Tone};
+use crate::diagnosis::Diagnosis;
 use crate::report::Report;
+
+/// For a command that has no log to filter. Findings past the first `most` are only named.
+pub fn closing(diagnosis: &Diagnosis, most: usize) -> Section {
+    let shown = (1..=most).zip(&diagnosis.findings);
+    let mut texts: Vec<_> = shown.map(|(rank, it)| format!("{rank}. {}", it.text)).collect();
+    let others = diagnosis.findings.iter().skip(texts.len()).map(|it| it.kind.name());
+    let others = Vec::from_iter(others).join(", ");
+    texts.extend((!others.is_empty()).then(|| format!("Smaller findings: {others}.")));
+    texts.extend(texts.is_empty().then(|| diagnosis.all_clear.clone()));
+    let blocks = texts.into_iter().map(|text| Block::Paragraph(Tone::Plain, text));
+    Section { title: "Findings".into(), blocks: blocks.collect() }
+}
 
 pub(super) fn section(report: &Report) -> Section {
     let diagnosis = &report.run.diagnosis;

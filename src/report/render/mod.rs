@@ -2,7 +2,7 @@
 
 mod cache;
 mod comparison;
-mod findings;
+pub mod findings;
 mod gate;
 mod headroom;
 pub mod html;
@@ -14,12 +14,13 @@ mod requests;
 mod sessions;
 pub mod summary;
 pub mod terminal;
-mod time;
+pub mod time;
+pub mod turns;
 pub mod units;
 pub mod unlisted;
 
 use super::Report;
-use crate::record::Part;
+use crate::record::{Micros, Part};
 
 pub struct Section {
     pub title: String,
@@ -76,6 +77,10 @@ impl Cell {
     fn number(text: Option<String>) -> Self {
         let tone = if text.is_some() { Tone::Plain } else { Tone::Faint };
         Self { text: units::or_dash(text), tone, is_number: true }
+    }
+
+    fn time(time: Option<Micros>) -> Self {
+        Self::number(time.map(|time| units::time(time.micros() as f64)))
     }
 
     fn samples(count: u64) -> Self {

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 
 use super::cache::estimated_tokens;
-use super::units::{self, count, counted, or_dash};
+use super::units::{count, counted, or_dash};
 use super::unlisted::Unlisted;
 use super::{Block, Cell, Section, Table, Tone};
-use crate::record::{Micros, Outcome, Record};
+use crate::record::{Outcome, Record};
 use crate::report::Report;
 use crate::report::sessions::SessionTable;
 use crate::stats::{MissCause, explain_prefix};
@@ -19,10 +19,6 @@ pub(super) fn sections(report: &Report) -> Vec<Section> {
         last.blocks.push(Block::Paragraph(Tone::Warning, text));
     }
     sections
-}
-
-fn time(time: Option<Micros>) -> Cell {
-    Cell::number(time.map(|time| units::time(time.micros() as f64)))
 }
 
 fn table(sessions: &SessionTable) -> Section {
@@ -40,8 +36,8 @@ fn table(sessions: &SessionTable) -> Section {
             Cell::text(or_dash(session.client.map(String::from))),
             Cell::number(Some(count(session.turns))),
             Cell::samples(session.requests),
-            time(Some(session.model_ms)),
-            time(session.think_ms),
+            Cell::time(Some(session.model_ms)),
+            Cell::time(session.think_ms),
             Cell::number(
                 context.map(|(first, last)| format!("{} to {}", count(first), count(last))),
             ),
@@ -74,9 +70,9 @@ fn turns(id: &str, records: &[Record]) -> Section {
             Cell::text(session.and_then(|session| session.thread.as_deref()).unwrap_or("main")),
             Cell::text(record.start.strftime("%H:%M:%S").to_string()),
             Cell::text(record.outcome.name()).toned(warn_if(record.outcome != Outcome::Completed)),
-            time(session.and_then(|session| session.think_ms)),
-            time(record.ttft_ms),
-            time(Some(record.duration_ms)),
+            Cell::time(session.and_then(|session| session.think_ms)),
+            Cell::time(record.ttft_ms),
+            Cell::time(Some(record.duration_ms)),
             Cell::number(record.input_tokens.map(count)),
             Cell::number(record.cached_input_tokens.map(count)),
             estimated_tokens(prefix.and_then(|prefix| prefix.missed_tokens)),

@@ -12,6 +12,14 @@ use crate::stats::{Figure, NoteHelp, Ratio, Sketch, Statistic, Summary, Totals};
 pub(super) fn overview(run: &Run) -> Section {
     let mut blocks = vec![Block::Paragraph(Tone::Plain, extent(run))];
     blocks.extend(left_out(run).map(|text| Block::Paragraph(Tone::Faint, text)));
+    if run.later_turns > 0 {
+        let hint = format!(
+            "{} continued a conversation. Add --sessions to list those, and --session ID for \
+             the turns of one.",
+            counted(run.later_turns, "request")
+        );
+        blocks.push(Block::Paragraph(Tone::Faint, hint));
+    }
     Section { title: run.input.name.clone(), blocks }
 }
 
@@ -59,7 +67,25 @@ pub(super) fn groups(groups: &Groups, overall: &Summary) -> Vec<Section> {
 }
 
 /// The totals, and one line for each group.
-pub fn brief(title: &str, groups: &Groups) -> Section {
+pub(super) fn brief(title: &str, groups: &Groups) -> Section {
+    let blocks = vec![totals(&groups.overall()), Block::Table(by_group(groups))];
+    Section { title: title.into(), blocks }
+}
+
+/// A line for each group, in few enough columns for a small terminal.
+pub fn narrow(title: &str, groups: &Groups) -> Section {
+    let mut table = by_group(groups);
+    for column in [BROKEN_COLUMN, ANSWER_COLUMN] {
+        table.header.remove(column);
+        table.rows.iter_mut().for_each(|row| drop(row.remove(column)));
+    }
+    Section { title: title.into(), blocks: vec![Block::Table(table)] }
+}
+
+const ANSWER_COLUMN: usize = 4;
+const BROKEN_COLUMN: usize = 7;
+
+fn by_group(groups: &Groups) -> Table {
     let columns = [
         (Figure::Ttft, Statistic::MEDIAN),
         (Figure::Ttft, Statistic::P95),
@@ -86,10 +112,7 @@ pub fn brief(title: &str, groups: &Groups) -> Section {
         "broken",
         "cached",
     ];
-    Section {
-        title: title.into(),
-        blocks: vec![totals(&groups.overall()), Table::block(&header, rows)],
-    }
+    Table { header: header.map(String::from).into(), rows: rows.collect() }
 }
 
 fn totals(summary: &Summary) -> Block {

@@ -6,12 +6,23 @@ use unicode_width::UnicodeWidthStr;
 use super::time::describe_share;
 use super::{Block, Section, Table, Tone};
 use crate::record::Part;
-use crate::text::printable;
+use crate::text::{printable, wrap};
 
 const INDENT: &str = "  ";
 const BAR_COLUMNS: f64 = 48.0;
+const WRAP_COLUMNS: usize = 80;
 
+/// Each paragraph is one line, so that it can be searched for.
 pub fn render(sections: &[Section], color: bool) -> String {
+    render_within(sections, color, None)
+}
+
+/// For text that only people read.
+pub fn render_wrapped(sections: &[Section], color: bool) -> String {
+    render_within(sections, color, Some(WRAP_COLUMNS - INDENT.len()))
+}
+
+fn render_within(sections: &[Section], color: bool, columns: Option<usize>) -> String {
     let mut page = TerminalWriter { text: String::new(), color };
     for section in sections {
         if !page.text.is_empty() {
@@ -27,7 +38,7 @@ pub fn render(sections: &[Section], color: bool) -> String {
                 Block::Fields(facts) => page.facts(facts),
                 Block::Table(table) => page.table(table),
                 Block::Shares(parts, total) => page.shares(parts, *total),
-                Block::Paragraph(tone, text) => page.line(&[page.paint(style(*tone), text)]),
+                Block::Paragraph(tone, text) => page.paragraph(*tone, text, columns),
             }
         }
     }
@@ -69,6 +80,16 @@ impl TerminalWriter {
         self.text += INDENT;
         self.text += columns.join("  ").trim_end();
         self.text.push('\n');
+    }
+
+    fn paragraph(&mut self, tone: Tone, text: &str, columns: Option<usize>) {
+        let text = printable(text);
+        let is_item = text.split_once(". ").is_some_and(|(rank, _)| rank.parse::<u8>().is_ok());
+        let indent = if is_item { "   " } else { "" };
+        for line in columns.map_or_else(|| vec![text.to_string()], |it| wrap(&text, it, "", indent))
+        {
+            self.line(&[self.paint(style(tone), &line)]);
+        }
     }
 
     fn facts(&mut self, facts: &[(String, String)]) {

@@ -18,7 +18,7 @@ pub(super) fn json(counts: &Totals) -> Value {
     counts.time().map(|(part, seconds)| (part.name(), seconds.map(rounded))).collect()
 }
 
-pub(super) fn section(counts: &Totals) -> Option<Section> {
+pub fn section(counts: &Totals) -> Option<Section> {
     let parts = counts.time().filter_map(|(part, seconds)| Some((part, seconds?)));
     let total: f64 = parts.clone().map(|(_, seconds)| seconds).sum();
     let shown: Vec<_> = parts.filter(|&(_, seconds)| seconds > total * MIN_SHARE).collect();

@@ -22,7 +22,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MODEL_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 CODING_AGENTS = ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.3"]
-PYTHON_ENVIRONMENTS = ["suite", "linters", "phoenix", "rotel", "aiperf", "dynamo"]
+PYTHON_ENVIRONMENTS = ["suite", "linters", "phoenix", "rotel", "aiperf", "dynamo", "wheel"]
 
 # The conda-forge package that holds each program.
 PACKAGES = {

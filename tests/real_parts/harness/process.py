@@ -41,7 +41,8 @@ def wait_for(what: str, probe: Callable[[], T | None], timeout: float = TIMEOUT)
 
 def environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     """The caller's environment, less what would reconfigure the programs under test."""
-    foreign = ("LLAMA_", "OLLAMA_", "OTEL_", "PHOENIX_", "STREAMTAP_", "VLLM_")
+    foreign: tuple[str, ...] = ("ANTHROPIC_", "LLAMA_", "OLLAMA_", "OPENAI_", "OTEL_", "PHOENIX_")
+    foreign += ("STREAMTAP_", "VLLM_")
     kept = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return kept | dict(extra or {})
 

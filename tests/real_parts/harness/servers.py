@@ -98,9 +98,9 @@ class Ollama(Service):
         self, folder: Path, settings: Mapping[str, str] | None = None, *, reasoning: bool = True
     ) -> None:
         self.template = OLLAMA_TEMPLATE if reasoning else PLAIN_OLLAMA_TEMPLATE
-        self.url = f"http://127.0.0.1:{free_port()}"
-        self.env = {"HOME": str(folder), "OLLAMA_HOST": self.url, "OLLAMA_NO_CLOUD": "1"}
-        self.env |= settings or {}
+        self.env = {"HOME": str(folder), "OLLAMA_HOST": f"http://127.0.0.1:{free_port()}"}
+        self.env |= {"OLLAMA_NO_CLOUD": "1", **(settings or {})}
+        self.url = self.env["OLLAMA_HOST"]
         super().__init__([install.program("ollama"), "serve"], folder, self.env)
         self.wait_until_serving(f"{self.url}/api/version")
         self._install(MODEL, install.model() / "model.gguf")

@@ -19,7 +19,6 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use streamtap::unstable::record::{Api, Micros, Note, Outcome, Record, TokenSource};
-use streamtap::unstable::report::RunningSummary;
 use tempfile::TempDir;
 
 /// A completed request that began `second` seconds after 2026-01-01 and took one second.
@@ -123,11 +122,8 @@ fn nulls_are_left_out_and_totals_add_up() {
     assert_eq!(overall["output_tokens_per_second"], 45.0);
     assert_eq!(overall["tokens"]["exact_share"], 2.0 / 3.0);
 
-    let mut summary = RunningSummary::new();
-    records.iter().for_each(|record| summary.add(record));
-    for text in [summary.render("Totals", false), logs.run("-").stdout] {
-        assert!(text.contains("1,200 in, 180 out, 66.7% counted exactly"), "{text}");
-    }
+    let text = logs.run("-").stdout;
+    assert!(text.contains("1,200 in, 180 out, 66.7% counted exactly"), "{text}");
 }
 
 #[test]

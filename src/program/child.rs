@@ -1,0 +1,80 @@
+//! Waits for the program, and makes streamtap invisible to its terminal and its signals.
+//!
+//! Both are in one process group, so the terminal's keys reach the program by themselves. Only a
+//! signal that was sent to streamtap has to be passed on.
+
+use std::fs::File;
+use std::io;
+use std::process::{Child, ExitCode};
+use std::thread;
+use std::time::Duration;
+
+use nix::sys::signal::{Signal, kill, raise};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{Pid, getpgrp, tcgetpgrp};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2};
+use signal_hook::iterator::SignalsInfo;
+use signal_hook::iterator::exfiltrator::WithOrigin;
+use signal_hook::low_level::emulate_default_handler;
+
+const PASSED_ON: [i32; 7] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2];
+
+/// A signal to the whole group looks like one to streamtap alone. A program that has had it gets
+/// this long to end, before it is sent a second one.
+const GROUP_GRACE: Duration = Duration::from_millis(200);
+
+/// Shells report a death by a signal as its number plus this.
+const SIGNAL_STATUS: i32 = 128;
+
+pub struct Ending {
+    status: i32,
+    by_ctrl_c: bool,
+}
+
+impl Ending {
+    pub fn exit(self) -> ExitCode {
+        // A shell leaves a loop only if Ctrl-C killed its command.
+        if self.by_ctrl_c {
+            emulate_default_handler(SIGINT).ok();
+        }
+        ExitCode::from(self.status as u8)
+    }
+}
+
+/// The handlers are set only now, so that the program has inherited what streamtap did, as under
+/// `nohup`. They stay, so that a second Ctrl-C cannot cost the last records.
+pub fn supervise(child: &Child) -> io::Result<Ending> {
+    let program = Pid::from_raw(child.id().cast_signed());
+    let mut signals = SignalsInfo::<WithOrigin>::new(PASSED_ON.iter().chain(&[SIGCHLD]))?;
+    let (mut to_pass_on, mut saw_ctrl_c) = (Vec::new(), false);
+    loop {
+        match waitpid(program, Some(WaitPidFlag::WNOHANG | WaitPidFlag::WUNTRACED))? {
+            WaitStatus::Exited(_, status) => return Ok(Ending { status, by_ctrl_c: false }),
+            WaitStatus::Signaled(_, signal, _) => {
+                let by_ctrl_c = saw_ctrl_c && signal == Signal::SIGINT;
+                return Ok(Ending { status: SIGNAL_STATUS + signal as i32, by_ctrl_c });
+            }
+            // The shell takes the terminal back only once its own child has stopped.
+            WaitStatus::Stopped(..) if is_in_foreground() => raise(Signal::SIGSTOP)?,
+            _ => {}
+        }
+        for signal in to_pass_on.drain(..) {
+            kill(program, Signal::try_from(signal)?).ok();
+        }
+        for origin in signals.wait().filter(|origin| origin.signal != SIGCHLD) {
+            match origin.process {
+                Some(sender) if sender.pid == program.as_raw() => {}
+                // A terminal that closes tells only the leader of its session.
+                None if origin.signal != SIGHUP => saw_ctrl_c |= origin.signal == SIGINT,
+                _ => to_pass_on.push(origin.signal),
+            }
+        }
+        if !to_pass_on.is_empty() {
+            thread::sleep(GROUP_GRACE);
+        }
+    }
+}
+
+fn is_in_foreground() -> bool {
+    File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()))
+}
