@@ -21,6 +21,7 @@ mod live;
 mod logging;
 mod measure;
 mod net;
+mod polling;
 mod program;
 mod proxy;
 mod record;

@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::cache::CacheStats;
 use crate::record::{Finish, Record};
-use crate::stats::{Figure, Sketch, Totals, slowness};
+use crate::stats::{CacheTotals, Figure, Sketch, Totals, slowness};
 
 /// What a ring's closed buckets may take. One busy model needs about 15 KiB a bucket; with many,
 /// the ring reaches less far back.
@@ -34,7 +33,7 @@ pub struct ModelKey {
 #[derive(Debug, Clone, Default)]
 pub struct SeriesStats {
     pub counts: Totals,
-    pub cache: CacheStats,
+    pub cache: CacheTotals,
     pub broken: u64,
     pub finishes: [u64; Finish::ALL.len()],
     pub times: [Sketch; CHARTED.len()],

@@ -1,7 +1,6 @@
 //! The admin address: the live page, `/metrics` and the probes.
 
 mod buckets;
-mod cache;
 mod history;
 mod hosts;
 mod lists;

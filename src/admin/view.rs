@@ -10,7 +10,6 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::buckets::SeriesStats;
-use super::cache::MissRow;
 use super::history::Period;
 use super::lists::{FinishedList, FollowedRequest, SessionList, open_list};
 use super::outcome_causes::{OutcomeCause, causes};
@@ -19,7 +18,7 @@ use super::{Admin, ProxyInfo};
 use crate::diagnosis::{ChangeNotice, Finding};
 use crate::live::UnmeasuredPath;
 use crate::record::{Finish, Note, Outcome, PrefixVerdict};
-use crate::stats::{NoteHelp, OutcomeHelp, Ratio, Sketch, TimelineRow};
+use crate::stats::{MissSummary, NoteHelp, OutcomeHelp, Ratio, Sketch, TimelineRow};
 
 #[derive(Serialize)]
 pub struct PageView<'a> {
@@ -35,7 +34,7 @@ pub struct PageView<'a> {
     /// What to say if there are none.
     no_findings: String,
     changes: Vec<ChangeNotice>,
-    cache_misses: Vec<MissRow>,
+    cache_misses: Vec<MissSummary>,
     verdicts: &'static [PrefixVerdict],
     total: Value,
     /// Only for `streamtap top`. The busiest come first.
@@ -171,7 +170,7 @@ fn figures(stats: &SeriesStats, samples: u64, age: f64, seconds: f64) -> Value {
         "output_rate": rate(counts.output),
         "input_rate": rate(counts.input),
         "estimated": counts.exact_share().is_some_and(|share| share < 1.0),
-        "cache_reached": stats.cache.reached_share(),
+        "cache_reached": stats.cache.overall_share(),
         "cache_possible": stats.cache.possible_share(),
         "in_flight": (samples > 0).then(|| stats.open as f64 / samples as f64),
     })

@@ -8,6 +8,7 @@
 //! caller, so its tests are exact and never sleep.
 
 mod conversation;
+mod engine_state;
 mod event;
 #[cfg(test)]
 mod harness;

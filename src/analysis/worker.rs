@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
+use super::engine_state::JoinEngineState;
 use super::event::{FinishedRequest, RequestEvent, TrackedRequest};
 use super::pipeline::AnalysisPipeline;
 use super::silence::SilenceTracker;
@@ -19,7 +20,7 @@ use super::usual_gaps::UsualGaps;
 use crate::batch_queue::BatchQueue;
 use crate::config::Settings;
 use crate::diagnosis::settle_alone;
-use crate::live::UpstreamHealth;
+use crate::live::LiveRequests;
 use crate::measure::LongGap;
 use crate::record::{Note, Record, SpanId};
 
@@ -81,7 +82,7 @@ struct AnalysisState {
 impl AnalysisHandle {
     pub fn spawn(
         settings: &Settings,
-        health: Arc<UpstreamHealth>,
+        live: &Arc<LiveRequests>,
         output: impl AnalysisOutput + 'static,
     ) -> io::Result<Self> {
         let max_tracked =
@@ -96,8 +97,12 @@ impl AnalysisHandle {
             is_hurried: AtomicBool::new(false),
             usual_gaps: UsualGaps::default(),
         });
-        let silence = SilenceTracker::new(settings.measure.hung_after, health);
-        let pipeline = AnalysisPipeline::new(super::analyzers(settings), silence);
+        let silence = SilenceTracker::new(settings.measure.hung_after, live.health());
+        let mut analyzers = super::analyzers(settings);
+        if settings.proxies.iter().any(|proxy| proxy.engine_metrics) {
+            analyzers.push(Box::new(JoinEngineState(live.clone())));
+        }
+        let pipeline = AnalysisPipeline::new(analyzers, silence);
         let mut worker = AnalysisWorker {
             pipeline,
             state: state.clone(),

@@ -58,6 +58,7 @@ enum Command {
     Demo(demo::DemoArgs),
     Report(Box<report::ReportArgs>),
     Export(Box<report::ExportArgs>),
+    WhatIf(Box<report::WhatIfArgs>),
     /// Validate a configuration and print the resolved settings
     #[command(after_help = examples::CHECK)]
     Check(ConfigOptions),
@@ -69,13 +70,20 @@ enum Command {
 }
 
 pub fn run() -> ExitCode {
-    let result = match Cli::parse().command {
+    let cli = Cli::try_parse().unwrap_or_else(|error| {
+        if error.use_stderr() {
+            report::write_usage_failure(&Vec::from_iter(std::env::args_os()), &error.to_string());
+        }
+        error.exit()
+    });
+    let result = match cli.command {
         Command::Serve(options) => serve(options),
         Command::Run(args) => run::run(args).and_then(Err),
         Command::Top { address, once } => top(&address, once),
         Command::Demo(args) => demo::run(args),
         Command::Report(args) => return report::run(*args),
         Command::Export(args) => return report::export(&args),
+        Command::WhatIf(args) => return report::what_if(&args),
         Command::Check(options) => check(options),
         Command::Completions { shell } => completions(shell),
     };

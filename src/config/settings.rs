@@ -72,6 +72,8 @@ pub struct Proxy {
     pub provider: Option<String>,
     pub preserve_host: bool,
     pub propagate_trace: bool,
+    /// Whether the upstream is asked for its own state.
+    pub engine_metrics: bool,
     /// Whether chunked HTTP/1.1 bodies take the fast path.
     pub relay: bool,
     pub upstream_protocol: UpstreamProtocol,
@@ -91,6 +93,7 @@ impl Proxy {
             provider: None,
             preserve_host: false,
             propagate_trace: false,
+            engine_metrics: false,
             relay: true,
             upstream_protocol: UpstreamProtocol::default(),
             tls: None,

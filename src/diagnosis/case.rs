@@ -6,6 +6,7 @@ use super::causes::culprit::{Group, find_culprit};
 use super::causes::losses::Loss;
 use super::causes::onset::{Exposure, episode};
 use super::causes::patterns::Patterns;
+use super::engine_evidence::EngineEvidence;
 use super::entry::{Entry, Profile};
 use super::kind::FindingKind::{self, *};
 use super::ledger::Row;
@@ -35,6 +36,9 @@ pub struct Case<'a> {
     pub culprit: Option<Group<'a>>,
     /// The same, even if it has little part in the selected requests' losses.
     pub unfiltered_culprit: Option<Group<'a>>,
+    pub engine: Option<EngineEvidence>,
+    /// When the last request that suffered ended, if enough have gone well since to call it over.
+    pub until: Option<f64>,
 }
 
 impl<'a> Case<'a> {
@@ -71,6 +75,8 @@ impl<'a> Case<'a> {
             since,
             culprit: None,
             unfiltered_culprit: None,
+            engine: None,
+            until: None,
         };
         let culprit = case.find_culprit();
         case.unfiltered_culprit = culprit;
@@ -81,6 +87,8 @@ impl<'a> Case<'a> {
         };
         case.culprit =
             culprit.filter(|group| kind == Queueing || kind == BusyEngine || is_own(group));
+        case.engine = EngineEvidence::of(&Vec::from_iter(case.victims().map(|it| it.0)), rows);
+        case.until = case.find_end();
         case
     }
 
@@ -119,8 +127,7 @@ impl<'a> Case<'a> {
             .sum()
     }
 
-    /// When the last request that suffered ended, if enough have gone well since to call it over.
-    pub fn until(&self) -> Option<f64> {
+    fn find_end(&self) -> Option<f64> {
         // Some requests lose a little at all times.
         let least =
             if self.kind.harms_the_answer() { 0.0 } else { self.time() / self.requests() / 4.0 };

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use super::accounting::{PromptSize, first_token, moment};
+use super::cache::PromptUse;
 use super::kind::FindingKind;
 use crate::record::{
-    ChangedIn, EngineFacts, ErrorInfo, Features, Finish, Micros, MissReason, Note, Notes, Outcome,
-    Part, PrefixVerdict, QueueSource, Record, SpanId,
+    ChangedIn, EngineFacts, EngineState, ErrorInfo, Features, Finish, Micros, MissReason, Note,
+    Notes, Outcome, Part, PrefixVerdict, QueueSource, RateLimit, Record, SpanId,
 };
-use crate::record::{ServerKind, is_local};
+use crate::record::{ServerKind, engine_name};
 use crate::stats::{finish, hang};
 
 /// Who sent a request, and who served it. Many requests share one.
@@ -53,9 +54,7 @@ impl Origin {
 
     /// What tells one engine from another.
     pub fn engine(&self) -> [Option<&str>; 3] {
-        let upstream = self.upstream.as_deref();
-        let host = upstream.is_none_or(is_local).then_some(&*self.instance);
-        [host, upstream.or(Some(&self.proxy)), self.replica.as_deref()]
+        engine_name(&self.instance, &self.proxy, self.upstream.as_deref(), self.replica.as_deref())
     }
 }
 
@@ -109,6 +108,7 @@ pub struct Entry {
     pub cut_tokens: f32,
     /// The length of its prefix, if the server reported a hit on it.
     pub served_prefix: Option<f32>,
+    pub prompt: Option<PromptUse>,
     /// Its `num_ctx` differed from the last request's.
     pub was_resized: bool,
     /// How much later than its engine's first token a buffered stream began.
@@ -118,6 +118,8 @@ pub struct Entry {
     parts: [Option<f32>; Part::ALL.len()],
     pub queue_source: Option<QueueSource>,
     pub engine: EngineFacts,
+    pub engine_state: Option<Box<EngineState>>,
+    pub rate_limit: Option<Box<RateLimit>>,
     /// The paused time that prefills explain, and that which the engine's streams shared.
     pub suffered: f32,
     pub shared_pauses: f32,
@@ -181,6 +183,7 @@ impl Entry {
             served_prefix: record.cached_input_tokens.filter(|&it| it > 0).map(|cached| {
                 cached.max(prefix.and_then(|it| it.reusable_tokens).unwrap_or(0)) as f32
             }),
+            prompt: PromptUse::of(record),
             was_resized: prefix.is_some_and(|it| it.reason == Some(MissReason::NumCtx)),
             held_back: first_token(record)
                 .zip(record.ttft_ms)
@@ -189,6 +192,8 @@ impl Entry {
             parts,
             queue_source: breakdown.queue_source,
             engine,
+            engine_state: record.engine_state.clone(),
+            rate_limit: record.rate_limit.clone(),
             suffered: ms(blame.suffered_ms),
             shared_pauses: blame.engine_ms.map_or(0.0, ms),
             longest_gap: record.itl_ms.map_or(0.0, |gaps| ms(gaps.max)),

@@ -48,6 +48,8 @@ pub struct Finding {
     pub culprit: Option<Culprit>,
     pub limit: Option<Limit>,
     pub slots: Option<u32>,
+    /// As the engine counted them, for `queueing` and `preemption`.
+    pub preemptions: Option<u64>,
     pub text: String,
     /// The condition for `report --where` that selects these requests.
     pub filter: String,
@@ -187,10 +189,12 @@ impl Traffic {
                 seconds: Some(case.time().round() / 1e3)
                     .filter(|_| case.time() > 0.0 || case.kind.harms_the_answer()),
                 since: case.since.map(words::timestamp),
-                until: case.until().map(words::timestamp),
+                until: case.until.map(words::timestamp),
                 culprit: case.culprit.map(Group::culprit),
                 limit: limit.and_then(|it| it.limit),
                 slots: limit.and_then(|it| it.slots),
+                preemptions: (case.engine.and_then(|it| it.preemptions))
+                    .filter(|_| matches!(case.kind, Queueing | Preemption)),
                 text: words::finding(case, change, totals.requests),
                 filter: format!("finding={}", case.kind.name()),
             }

@@ -12,6 +12,10 @@ const MIN_RELEASES: usize = 3;
 /// KV memory is full at about the same number of tokens each time. Prefixes that requests share
 /// are counted once for each of them, so the sum varies by up to this factor.
 const MAX_MEMORY_SPREAD: f64 = 1.6;
+/// A cache this full has too little left for a usual request to be admitted.
+const FULL_KV_USAGE: f64 = 0.8;
+/// Running requests stand at a limit if most readings show the same number.
+const MIN_PLATEAU_SHARE: f64 = 0.7;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,7 +34,31 @@ pub struct QueueLimit {
 }
 
 impl QueueLimit {
+    /// The engine's own figures come first, where they decide.
     pub fn of(case: &Case) -> Self {
+        let inferred = Self::inferred(case);
+        let Some(seen) = case.engine else { return inferred };
+        let slots = |slots| Self { limit: Some(Limit::Slots), slots: Some(slots), tokens: None };
+        let plateau = seen.running.filter(|&(_, share)| share >= MIN_PLATEAU_SHARE).map(|it| it.0);
+        let is_full = seen.kv_usage.map(|share| share >= FULL_KV_USAGE);
+        let was_preempting = seen.preemptions.is_some_and(|it| it as f64 >= case.requests() / 20.0);
+        match (plateau, is_full) {
+            (Some(running), _) if seen.slots == Some(running) => slots(running),
+            (_, Some(true)) if was_preempting || inferred.slots.is_none() => {
+                Self { limit: Some(Limit::KvMemory), ..Self::default() }
+            }
+            _ if inferred.limit == Some(Limit::Prefills)
+                || inferred.slots.is_some() && seen.unseen_requests < Some(1.0) =>
+            {
+                inferred
+            }
+            (Some(running), Some(false)) if seen.waiting >= Some(1.0) => slots(running),
+            (_, Some(false)) if inferred.limit == Some(Limit::KvMemory) => Self::default(),
+            _ => inferred,
+        }
+    }
+
+    fn inferred(case: &Case) -> Self {
         let waits = || {
             case.each()
                 .filter_map(|(entry, _, time)| Some((entry.engine.release?.waited_for, time)))

@@ -7,9 +7,11 @@
 //! It reads no clock and does no I/O. The proxy, the live page and `report` all call it.
 
 mod accounting;
+mod cache;
 mod case;
 mod causes;
 mod curve;
+mod engine_evidence;
 mod entry;
 mod findings;
 mod history;
@@ -22,6 +24,9 @@ mod tests;
 mod words;
 
 pub use accounting::{Accountant, Arrival, CachedCounts, LogReplay, moment, settle_alone};
+pub use cache::{
+    CacheRequest, CacheTrace, Placement, Prediction, PrefixTree, PromptId, PromptUse, Today,
+};
 pub use findings::{ChangeNotice, Diagnosis, Finding, Traffic};
 pub use history::History;
 pub use kind::FindingKind;

@@ -10,7 +10,7 @@ use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, HeaderName, request};
 use jiff::Timestamp;
 
-use super::{FinishOutput, MeterConfig, MeterWorker, client, trace};
+use super::{FinishOutput, MeterConfig, MeterWorker, client, rate_limit, trace};
 use crate::analysis::AnalysisHandle;
 use crate::config::{LabelSource, Settings};
 use crate::export::Exporter;
@@ -101,6 +101,9 @@ impl ObserverFactory {
         if let Some(server) = name.and_then(|name| self.header_text(headers, name, mask)) {
             let with_rank = record.replica.as_ref().map(|rank| format!("{server} {rank}"));
             record.replica = Some(with_rank.unwrap_or(server).into());
+        }
+        if record.status == Some(429) {
+            record.rate_limit = rate_limit::read(headers, record.request_bytes).map(Box::new);
         }
         self.read_labels(record, LabelSource::Response, headers);
     }

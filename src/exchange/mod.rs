@@ -8,6 +8,7 @@ mod inference;
 mod meter;
 mod offload;
 mod passthrough;
+mod rate_limit;
 #[cfg(test)]
 mod tests;
 mod trace;

@@ -51,7 +51,7 @@ impl ObserverFixture {
             config: Arc::new(MeterConfig::new(&settings)),
             live: live.clone(),
             exporter: export.exporter(),
-            analysis: AnalysisHandle::spawn(&settings, live.health(), export.exporter()).unwrap(),
+            analysis: AnalysisHandle::spawn(&settings, &live, export.exporter()).unwrap(),
             tokenizer: None,
             meter_worker: MeterWorker::start().unwrap(),
             settings,

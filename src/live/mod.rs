@@ -3,6 +3,7 @@
 //! A request takes a lock when it opens and when it closes. In between it only stores atomics,
 //! and whoever looks works out stalls and waits from them, so no request needs a timer.
 
+mod engine_readings;
 mod health;
 mod ledger;
 mod unmeasured;
@@ -14,6 +15,7 @@ use std::time::Instant;
 
 use slab::Slab;
 
+pub use self::engine_readings::{EngineReadings, Reading};
 pub use self::health::{EngineSilence, UpstreamHealth};
 pub use self::ledger::LiveLedger;
 pub use self::unmeasured::UnmeasuredPath;
@@ -38,6 +40,8 @@ pub struct OpenRequest {
 pub struct LiveRequests {
     /// One table per proxy; proxies of one upstream share theirs.
     tables: Vec<Arc<RequestTable>>,
+    /// By the position of an upstream's first proxy.
+    engines: Vec<EngineReadings>,
     health: Arc<UpstreamHealth>,
     stall: Micros,
     pub unmeasured: UnmeasuredPaths,
@@ -64,6 +68,7 @@ impl LiveRequests {
         let health = Arc::new(UpstreamHealth::new(upstreams));
         let unmeasured = UnmeasuredPaths::default();
         Self {
+            engines: tables.iter().map(|_| EngineReadings::default()).collect(),
             tables,
             health,
             stall: settings.measure.stall.into(),
@@ -74,6 +79,14 @@ impl LiveRequests {
 
     pub fn health(&self) -> Arc<UpstreamHealth> {
         self.health.clone()
+    }
+
+    pub fn engine(&self, upstream_index: usize) -> &EngineReadings {
+        &self.engines[upstream_index]
+    }
+
+    pub fn open_count(&self, upstream_index: usize) -> usize {
+        self.tables[upstream_index].lock().len()
     }
 
     pub fn is_idle(&self) -> bool {

@@ -37,8 +37,8 @@ struct_writer! {
     duration_ms, breakdown: write_optional_breakdown, reasoning_ms, tpot_ms,
     itl_ms, worst_stall, pauses, interference, output_events,
     reasoning_events, input_tokens, cached_input_tokens, cache_write_tokens, cut_input_tokens,
-    output_tokens, reasoning_tokens, token_source, server: write_server, in_flight, client_blocked_ms, session,
-    prefix: write_optional_prefix, labels, notes,
+    output_tokens, reasoning_tokens, token_source, server: write_server, engine_state, rate_limit,
+    in_flight, client_blocked_ms, session, prefix: write_optional_prefix, labels, notes,
 }
 
 struct_writer! {

@@ -2,6 +2,7 @@
 
 mod breakdown;
 mod context;
+mod engine_state;
 mod ids;
 mod json;
 mod names;
@@ -21,14 +22,15 @@ pub use context::{
     Context, EngineFacts, LinkKind, Parameters, Parent, PauseScope, PromptCounts, PromptText,
     Release, SpanLink, WaitedFor,
 };
+pub use engine_state::{EngineCounts, EngineState, RateLimit};
 pub use ids::{KeyedHash, SpanId, TraceId};
 pub use json::write_record;
 pub use names::{
     Api, ChangeKind, ChangedIn, Feature, Features, Finish, MissReason, Modality, Note, Notes,
-    Outcome, Part, Phase, PrefixVerdict, QueueSource, SessionSource, TokenSource, Transport,
+    Outcome, Part, Phase, PrefixVerdict, QueueSource, Quota, SessionSource, TokenSource, Transport,
 };
 pub use pauses::{Interference, Pauses, pause_threshold};
-pub use server::{ServerKind, hosted_provider, is_hosted, is_local};
+pub use server::{ServerKind, engine_name, hosted_provider, is_hosted, is_local};
 pub use session::{Prefix, PrefixHashes, Session};
 pub use time::Micros;
 
@@ -102,6 +104,9 @@ pub struct Record {
     pub reasoning_tokens: Option<u64>,
     pub token_source: Option<TokenSource>,
     pub server: ServerTimings,
+    /// Only with `--engine-metrics`.
+    pub engine_state: Option<Box<EngineState>>,
+    pub rate_limit: Option<Box<RateLimit>>,
     pub in_flight: u32,
     pub client_blocked_ms: Micros,
     pub session: Option<Session>,
@@ -211,6 +216,8 @@ impl Record {
             reasoning_tokens: None,
             token_source: None,
             server: ServerTimings::default(),
+            engine_state: None,
+            rate_limit: None,
             in_flight: 1,
             client_blocked_ms: Micros::ZERO,
             session: None,
@@ -247,6 +254,10 @@ impl Record {
     /// Whether the reply is useless to its client, whatever its outcome says.
     pub fn is_broken(&self) -> bool {
         Note::BROKEN.iter().any(|&note| self.notes.contains(note))
+    }
+
+    pub fn engine(&self) -> [Option<&str>; 3] {
+        engine_name(&self.instance, &self.proxy, self.upstream.as_deref(), self.replica.as_deref())
     }
 
     /// The model to show: the one asked for, else the one that answered.

@@ -234,6 +234,17 @@ names! {
         NumCtx = "num_ctx",
         NeverHit = "never_hit",
         SeveralCaches = "several_caches",
+        CacheOff = "cache_off",
+    }
+}
+
+names! {
+    /// What a provider's rate limit counts.
+    Quota {
+        Requests = "requests",
+        Tokens = "tokens",
+        InputTokens = "input_tokens",
+        OutputTokens = "output_tokens",
     }
 }
 

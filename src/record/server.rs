@@ -90,6 +90,16 @@ pub fn is_local(upstream: &str) -> bool {
         || address.is_ok_and(|address| address.is_loopback() || address.is_unspecified())
 }
 
+/// What tells one engine from another. A loopback address is another server on each host.
+pub fn engine_name<'a>(
+    instance: &'a str,
+    proxy: &'a str,
+    upstream: Option<&'a str>,
+    replica: Option<&'a str>,
+) -> [Option<&'a str>; 3] {
+    [upstream.is_none_or(is_local).then_some(instance), upstream.or(Some(proxy)), replica]
+}
+
 /// The provider whose public API is at `host`.
 pub fn hosted_provider(host: &str) -> Option<&'static str> {
     let host = host.to_ascii_lowercase();

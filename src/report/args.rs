@@ -89,7 +89,11 @@ pub struct ReportArgs {
     #[arg(default_value = GateEntry::DEFAULTS, help_heading = "Comparing and gating")]
     pub(super) gate: Vec<GateEntry>,
 
-    /// Pass only if a regression as large as the limit is ruled out
+    /// Exit 0 if the gate is inconclusive
+    #[arg(long, requires = "max_regression", help_heading = "Comparing and gating")]
+    pub(super) allow_inconclusive: bool,
+
+    /// Pass only if a regression as large as the limit is ruled out, and not just one of twice that
     #[arg(long, requires = "max_regression", help_heading = "Comparing and gating")]
     pub(super) strict: bool,
 

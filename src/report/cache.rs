@@ -31,6 +31,8 @@ pub struct IdleClass {
 
 pub struct CacheReport {
     pub overall: CacheTotals,
+    /// The size that an engine last reported.
+    pub cache_tokens: Option<u64>,
     by_client: Groups<CacheTotals>,
     by_label: BTreeMap<Arc<str>, Groups<CacheTotals>>,
     pub by_idle_time: [IdleClass; IDLE_CLASSES.len()],
@@ -44,6 +46,7 @@ impl Default for CacheReport {
     fn default() -> Self {
         Self {
             overall: CacheTotals::default(),
+            cache_tokens: None,
             by_client: groups_by("client").expect("client is a key"),
             by_label: BTreeMap::new(),
             by_idle_time: Default::default(),
@@ -53,8 +56,10 @@ impl Default for CacheReport {
 
 impl CacheReport {
     pub fn add(&mut self, record: &Record) {
-        let Some(prefix) = &record.prefix else { return };
         self.overall.add(record);
+        let state = record.engine_state.as_deref();
+        self.cache_tokens = state.and_then(|state| state.cache_tokens).or(self.cache_tokens);
+        let Some(prefix) = &record.prefix else { return };
         self.by_client.entry(record).add(record);
         for name in record.labels.keys() {
             if !self.by_label.contains_key(name) && self.by_label.len() < MAX_LABELS {

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::groups::Groups;
+use super::key::RecordKey;
 use super::records::MAX_DIAGNOSED;
 use super::render::{findings, summary, terminal, time, turns};
 use crate::diagnosis::{Diagnosis, Ledger, LogReplay, Traffic};
@@ -18,7 +19,7 @@ pub struct RunningSummary(Groups);
 
 impl Default for RunningSummary {
     fn default() -> Self {
-        Self(Groups::new("model".parse().expect("model is a key")))
+        Self(Groups::new(RecordKey::model()))
     }
 }
 

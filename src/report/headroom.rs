@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 
 use super::objective::Objectives;
+use super::throughput::{Stretch, Throughput};
 use crate::record::{Outcome, Record};
 use crate::stats::{MIN_SAMPLES, is_receipt};
 
 /// A level with few requests still counts as missed if this many, and most of them, were not good.
 const MIN_CLEAR_MISSES: u64 = 5;
-/// From this share of the highest throughput on, more load only adds waiting.
-const PLATEAU: f64 = 0.99;
 
 /// The requests that began with a certain number in flight.
 pub struct LoadLevel {
@@ -22,6 +21,18 @@ pub struct LoadLevel {
     /// The time that the server spent at this level. Each request accounts for its duration
     /// divided by the number in flight, which is Little's law.
     seconds: f64,
+}
+
+/// What stopped the traffic from being faster.
+pub struct RateLimit {
+    /// In requests a second, where it is known.
+    pub load: Option<f64>,
+    /// The objectives that gave way. With none, the backlog grew.
+    pub missed: Vec<String>,
+}
+
+fn missed(objectives: &Objectives) -> Vec<String> {
+    objectives.misses().map(|(objective, _)| objective.text.clone()).collect()
 }
 
 impl LoadLevel {
@@ -53,14 +64,34 @@ pub struct Headroom {
     levels: BTreeMap<u64, LoadLevel>,
     /// The highest `in_flight`, and when it was first reached.
     pub peak: Option<(u32, Timestamp)>,
+    pub throughput: Throughput,
+    /// The highest load that was sustained within the objectives, below every load that was not.
+    pub sustained: Option<Stretch>,
+    pub limit: Option<RateLimit>,
+    /// Whether any stretch of the run was long and busy enough to judge.
+    pub has_stretches: bool,
+    /// From the first start to the last end, in seconds since 1970.
+    span: (f64, f64),
 }
 
 impl Headroom {
     pub fn new(objectives: Objectives) -> Self {
-        Self { objectives, levels: BTreeMap::new(), peak: None }
+        Self {
+            throughput: Throughput::new(objectives.clone()),
+            objectives,
+            levels: BTreeMap::new(),
+            peak: None,
+            sustained: None,
+            limit: None,
+            has_stretches: false,
+            span: (f64::MAX, f64::MIN),
+        }
     }
 
     pub fn add(&mut self, record: &Record) {
+        self.throughput.add(record);
+        let start = record.start.as_millisecond() as f64 / 1e3;
+        self.span = (self.span.0.min(start), self.span.1.max(start + record.duration_ms.seconds()));
         let load = record.in_flight.max(1);
         let level =
             self.levels.entry(u64::from(load).next_power_of_two()).or_insert_with(|| LoadLevel {
@@ -78,31 +109,58 @@ impl Headroom {
         }
     }
 
+    /// Call it once, after the last `add`.
+    pub fn finish(&mut self) {
+        let mut stretches = self.throughput.stretches();
+        self.has_stretches = !stretches.is_empty();
+        // Little's law overstates a level that was only passed through.
+        let completed: u64 = self.levels.values().map(|level| level.completed).sum();
+        let overall = completed as f64 / (self.span.1 - self.span.0);
+        let most = stretches.iter().map(Stretch::completed_per_second).fold(overall, f64::max);
+        for level in self.levels.values_mut() {
+            level.seconds = level.seconds.max(level.completed as f64 / most);
+        }
+
+        let crowded = self.first_missed().map(|it| (f64::from(it.range.0), missed(&it.objectives)));
+        let is_crowded =
+            |it: &Stretch| crowded.as_ref().is_some_and(|(from, _)| it.mean_in_flight() >= *from);
+        // Every run begins with a backlog that grows from nothing.
+        let is_start =
+            |first: &Stretch| first.has_growing_backlog() && missed(&first.objectives).is_empty();
+        let start = usize::from(stretches.len() > 1 && is_start(&stretches[0]));
+        stretches.drain(..start);
+        for level in Throughput::levels(&stretches) {
+            let missed = missed(&level.objectives);
+            if !missed.is_empty() || level.has_growing_backlog() {
+                self.limit = Some(RateLimit { load: Some(level.load()), missed });
+                break;
+            } else if is_crowded(&level) {
+                break;
+            }
+            self.sustained = Some(level);
+        }
+        self.limit =
+            self.limit.take().or(crowded.map(|(_, missed)| RateLimit { load: None, missed }));
+    }
+
     /// From the lowest load to the highest, each with its power of two.
     pub fn levels(&self) -> impl DoubleEndedIterator<Item = (u64, &LoadLevel)> {
         self.levels.iter().map(|(&bound, level)| (bound, level))
     }
 
-    /// The highest level that was met before a higher one was missed. A level that is met beyond a
-    /// miss is no safe load to plan for: the tail of a burst can look like that.
+    pub fn first_missed(&self) -> Option<&LoadLevel> {
+        self.levels.values().find(|level| level.is_met() == Some(false))
+    }
+
+    /// The highest level that was met, below every level that was missed. A level that is met
+    /// beyond a miss is no safe load to plan for: the tail of a burst can look like that.
     pub fn held_up_to(&self) -> Option<&LoadLevel> {
-        let judged = self.levels.values().filter_map(|level| Some((level.is_met()?, level)));
-        let held = judged.skip_while(|&(met, _)| !met).take_while(|&(met, _)| met);
-        held.last().map(|(_, level)| level)
+        let below = self.levels.values().take_while(|level| level.is_met() != Some(false));
+        below.filter(|level| level.is_met() == Some(true)).last()
     }
 
-    /// The levels with this result: those below `held_up_to`, and those above it.
-    pub fn others(&self, met: bool) -> (Vec<&LoadLevel>, Vec<&LoadLevel>) {
-        let held = self.held_up_to().map_or(0, |level| level.range.1);
-        let levels = self.levels.values().filter(|level| level.is_met() == Some(met));
-        levels.filter(|level| level.range.1 != held).partition(|level| level.range.1 < held)
-    }
-
-    /// The lowest level with the most completed requests per second, of those that could be judged.
-    pub fn highest_throughput(&self) -> Option<&LoadLevel> {
-        let judged = self.levels.values().filter(|level| level.is_met().is_some());
-        let mut rates = judged.filter_map(|level| Some((level.requests_per_second()?, level)));
-        let highest = rates.clone().map(|(rate, _)| rate).reduce(f64::max)?;
-        rates.find(|&(rate, _)| rate >= highest * PLATEAU).map(|(_, level)| level)
+    pub fn met_again(&self) -> Option<&LoadLevel> {
+        let mut above = self.levels.values().skip_while(|level| level.is_met() != Some(false));
+        above.find(|level| level.is_met() == Some(true))
     }
 }

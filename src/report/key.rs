@@ -105,6 +105,10 @@ fn plain(value: &Value) -> String {
 }
 
 impl RecordKey {
+    pub fn model() -> Self {
+        "model".parse().expect("model is a key")
+    }
+
     /// One key for each combination of the values of `keys`.
     pub fn combine(keys: &[Self]) -> Self {
         if let [key] = keys {

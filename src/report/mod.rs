@@ -24,23 +24,30 @@ mod metric;
 mod neighbors;
 mod objective;
 mod output;
+mod page_file;
 mod progress;
 mod records;
 mod render;
 mod run;
+mod scenario;
 mod selection;
+mod sequence;
 mod sessions;
+mod throughput;
 mod time_series;
 mod timeline_window;
 mod trace;
 mod warmup;
+mod what_if;
 
 use std::path::Path;
 use std::process::ExitCode;
 
 pub use args::ReportArgs;
 pub use closing::{ProgramSummary, RunningSummary};
+pub use page_file::write_usage_failure;
 pub use trace::{ExportArgs, export};
+pub use what_if::{WhatIfArgs, what_if};
 
 use compare::{Comparison, RegressionGate, Verdict};
 use diagnostic::print_diagnostic;
@@ -49,12 +56,17 @@ use records::Records;
 use run::Run;
 
 pub fn run(args: ReportArgs) -> ExitCode {
+    let fail_page = |why: &str| args.html.iter().for_each(|it| page_file::write_failure(it, why));
+    fail_page("The report did not finish.");
     match Report::new(&args)
         .and_then(|report| output::write_report(&report).map(|()| report.passes()))
     {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
-        Err(error) => error.exit(),
+        Err(error) => {
+            fail_page(&error.to_string());
+            error.exit()
+        }
     }
 }
 
@@ -101,7 +113,11 @@ impl<'a> Report<'a> {
 
     fn passes(&self) -> bool {
         let verdict = self.comparison.as_ref().and_then(Comparison::verdict);
-        self.run.meets_objectives() && verdict.is_none_or(|verdict| verdict == Verdict::Pass)
+        let is_allowed = |verdict| {
+            verdict == Verdict::Pass
+                || self.args.allow_inconclusive && verdict != Verdict::Regression
+        };
+        self.run.meets_objectives() && verdict.is_none_or(is_allowed)
     }
 }
 

@@ -161,6 +161,16 @@ impl Objectives {
         self.good += u64::from(passed && !not_judged);
     }
 
+    /// Both must have begun as one list.
+    pub fn merge(&mut self, other: &Self) {
+        for (own, other) in self.list.iter_mut().zip(&other.list) {
+            own.sides.iter_mut().zip(&other.sides).for_each(|(own, other)| own.merge(other));
+            (own.abandoned, own.empty) = (own.abandoned + other.abandoned, own.empty + other.empty);
+        }
+        self.counts.merge(&other.counts);
+        (self.good, self.not_judged) = (self.good + other.good, self.not_judged + other.not_judged);
+    }
+
     pub fn results(&self) -> impl Iterator<Item = (&Objective, ObjectiveResult)> {
         self.list.iter().map(|objective| (objective, objective.result(&self.counts)))
     }

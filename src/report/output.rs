@@ -32,7 +32,7 @@ pub fn write_report(report: &Report) -> Result<(), ReportError> {
     }
 }
 
-fn wants_color() -> bool {
+pub fn wants_color() -> bool {
     io::stdout().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && std::env::var_os("TERM").is_none_or(|terminal| terminal != "dumb")

@@ -25,8 +25,10 @@ enum Store {
 
 impl Records {
     pub fn open(paths: &[PathBuf]) -> Result<Self, ReportError> {
-        let sources: Vec<_> =
-            paths.iter().map(|path| LogSource::new(path)).collect::<Result<_, _>>()?;
+        Self::of(LogSource::all(paths)?)
+    }
+
+    pub fn of(sources: Vec<LogSource>) -> Result<Self, ReportError> {
         let name = match &sources[..] {
             [first, _, _, _, ..] => format!("{} and {} more", first.name, sources.len() - 1),
             _ => sources.iter().map(|source| &*source.name).collect::<Vec<_>>().join(", "),

@@ -15,6 +15,7 @@ use super::neighbors::NoisyNeighbors;
 use super::objective::Objectives;
 use super::records::{MAX_DIAGNOSED, Records};
 use super::selection::{InputStats, Selection};
+use super::sequence::Sequence;
 use super::sessions::{MAX_LISTED_TURNS, SessionTable};
 use super::time_series::TimeSeries;
 use super::timeline_window::TimelineWindow;
@@ -53,7 +54,10 @@ pub struct Run {
     /// For `--slo-by`.
     pub group_objectives: Option<Groups<Objectives>>,
     pub headroom: Option<Headroom>,
-    /// These three are filled only for a comparison.
+    /// These six are filled only for a comparison.
+    pub sequence: Sequence,
+    pub model_counts: Groups<u64>,
+    pub group_counts: Groups<u64>,
     pub logs: LogSamples,
     pub group_logs: Groups<LogSamples>,
     pub fingerprint: Fingerprint,
@@ -91,6 +95,8 @@ impl Run {
         run.history = History::new(&traffic, &run.diagnosis, CHART_STEPS);
         run.overall = run.groups.overall();
         run.turns.sort_by_key(|record| record.start);
+        run.sequence.sort();
+        run.headroom.iter_mut().for_each(Headroom::finish);
         Ok(run)
     }
 
@@ -114,6 +120,9 @@ impl Run {
                 .then(|| Groups::judging(RecordKey::combine(&args.slo_by), objectives.clone())),
             headroom: (!objectives.is_empty()).then(|| Headroom::new(objectives.clone())),
             objectives,
+            sequence: Sequence::default(),
+            model_counts: Groups::starting_from(RecordKey::model(), 0),
+            group_counts: Groups::starting_from(RecordKey::combine(&args.by), 0),
             logs: LogSamples::default(),
             group_logs: Groups::starting_from(RecordKey::combine(&args.by), LogSamples::default()),
             fingerprint: Fingerprint::default(),
@@ -141,6 +150,9 @@ impl Run {
             headroom.add(&record);
         }
         if args.compares() {
+            self.sequence.add(&record);
+            *self.model_counts.entry(&record) += 1;
+            *self.group_counts.entry(&record) += 1;
             self.logs.add(&record);
             self.group_logs.entry(&record).add(&record);
             self.fingerprint.add(&record);

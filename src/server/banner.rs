@@ -22,6 +22,9 @@ pub fn render(settings: &Settings, sockets: &Sockets, connection_limit: usize) -
         let unverified = proxy.upstream.tls && !proxy.upstream_tls.verify;
         let caution = if unverified { " (its certificate is not verified)" } else { "" };
         line("forwarding", &format_args!("{}{caution}", proxy.upstream));
+        if proxy.engine_metrics {
+            line("engine", &"its own metrics are read while requests are open");
+        }
         line(
             "base URL",
             &format_args!("{}/v1 (give this to clients)", local_url(tls, socket.address())),

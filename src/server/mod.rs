@@ -26,6 +26,7 @@ use crate::lag::LagMonitor;
 use crate::live::LiveRequests;
 use crate::logging;
 use crate::net::Listener;
+use crate::polling::Pollers;
 use crate::proxy::{self, Certificates, ConnectionLimiter, ProxyContext};
 use crate::tokenizer::TokenizerWorker;
 pub use error::StartError;
@@ -92,6 +93,7 @@ impl Server {
         let context = Arc::new(measure_context(settings, live.clone(), &export)?);
         let settings = &context.settings;
 
+        Pollers::new(settings, &live)?.start()?;
         let forwarding = ForwardingThreads::start(settings.threads)?;
         let lag = LagMonitor::start(forwarding.handles())?;
         let meters = context.config.clone();
@@ -193,7 +195,7 @@ fn measure_context(
     live: Arc<LiveRequests>,
     export: &Export,
 ) -> Result<MeasureContext, StartError> {
-    let analysis = AnalysisHandle::spawn(&settings, live.health(), export.exporter())?;
+    let analysis = AnalysisHandle::spawn(&settings, &live, export.exporter())?;
     let after_tokenizer = analysis.clone();
     let deliver = Arc::new(move |record, gaps| after_tokenizer.finished(Box::new(record), gaps));
     Ok(MeasureContext {

@@ -41,7 +41,7 @@ impl Remedy {
         use MissReason::*;
         match (verdict, reason) {
             (PrefixVerdict::OtherReplica, _) => Self::Affinity,
-            (_, Some(NeverHit)) => Self::CacheOn,
+            (_, Some(NeverHit | CacheOff)) => Self::CacheOn,
             (_, Some(SeveralCaches)) => Self::NameReplicas,
             (PrefixVerdict::NotRequested, reason) => {
                 Self::AskForCache(reason.unwrap_or(CacheControl))

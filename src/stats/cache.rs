@@ -44,6 +44,8 @@ pub struct CacheTotals {
     /// Kept apart, so that the two shares are always of the same requests.
     with_cached_count: TokenSums,
     without_cached_count: TokenSums,
+    /// From the engine's own counters, which cover all of its traffic.
+    by_engine: TokenSums,
     misses: SmallVec<[(MissCause, MissTotals); 1]>,
 }
 
@@ -61,6 +63,15 @@ pub struct MissSummary {
 
 impl CacheTotals {
     pub fn add(&mut self, record: &Record) {
+        if let Some((cached, input)) =
+            record.engine_state.as_ref().and_then(|it| it.counted.cache())
+        {
+            self.by_engine.merge(&TokenSums {
+                input: input as f64,
+                cached: cached as f64,
+                possible: 0.0,
+            });
+        }
         let Some(prefix) = &record.prefix else { return };
         self.requests += 1;
         if let Some(input) = record.input_tokens {
@@ -85,6 +96,18 @@ impl CacheTotals {
         }
     }
 
+    pub fn merge(&mut self, other: &Self) {
+        self.requests += other.requests;
+        self.with_cached_count.merge(&other.with_cached_count);
+        self.without_cached_count.merge(&other.without_cached_count);
+        self.by_engine.merge(&other.by_engine);
+        other.misses.iter().for_each(|(cause, totals)| self.add_misses(*cause, totals));
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        if self.misses.spilled() { size_of_val(&self.misses[..]) } else { 0 }
+    }
+
     fn add_misses(&mut self, cause: MissCause, totals: &MissTotals) {
         match self.misses.iter_mut().find(|(known, _)| *known == cause) {
             Some((_, sum)) => sum.merge(totals),
@@ -96,6 +119,12 @@ impl CacheTotals {
     pub fn reached_share(&self) -> Option<f64> {
         let TokenSums { input, cached, .. } = self.with_cached_count;
         (input > 0.0).then(|| cached / input)
+    }
+
+    /// That share, or else the engine's own, which is no figure for a part of its traffic.
+    pub fn overall_share(&self) -> Option<f64> {
+        let TokenSums { input, cached, .. } = self.by_engine;
+        self.reached_share().or((input > 0.0).then(|| (cached / input).min(1.0)))
     }
 
     /// An estimate of that share, had there been no miss.

@@ -1,8 +1,8 @@
 //! How far a change between two runs can be trusted.
 //!
 //! Each run gets an interval of its own, and the two are combined by recovering their variances
-//! (Zou and Donner's MOVER). That needs no resampling and assumes no shape of distribution, but
-//! it does take the requests to be independent.
+//! (Zou and Donner's MOVER). That needs no resampling and assumes no shape of distribution. It
+//! takes the requests to be independent, so [`dependence`] says by how much to widen the result.
 
 use super::{Sketch, Statistic};
 
@@ -78,6 +78,16 @@ impl Estimate {
         Some(Self { value, interval })
     }
 
+    /// The fewest samples that give this statistic an interval.
+    pub fn samples_needed(statistic: Statistic) -> u64 {
+        let Statistic::Percentile(percent) = statistic else { return MIN_SAMPLES };
+        // The upper rank must exist, which is a quadratic in the root of the count.
+        let beyond = (1.0 - percent / 100.0).max(1e-9);
+        let spread = Confidence::SINGLE.0 * (beyond * (1.0 - beyond)).sqrt();
+        let root = (spread + (spread * spread + 2.0 * beyond).sqrt()) / (2.0 * beyond);
+        ((root * root).ceil() as u64).max(MIN_SAMPLES)
+    }
+
     /// A share, with Wilson's interval.
     pub fn share(value: f64, count: f64, Confidence(z): Confidence) -> Self {
         let centre = (value * count + z * z / 2.0) / (count + z * z);
@@ -110,9 +120,38 @@ impl Estimate {
         Self { value: f(self.value), interval: self.interval.map(|(low, high)| (f(low), f(high))) }
     }
 
+    /// Stretches the interval of a relative change, on a log scale.
+    pub fn widened(self, factor: f64) -> Self {
+        let Estimate { value, interval } = self.map(f64::ln_1p);
+        let stretch = |bound: f64| (value + (bound - value) * factor).exp_m1();
+        Self { interval: interval.map(|(low, high)| (stretch(low), stretch(high))), ..self }
+    }
+
     pub fn is_beyond_noise(self) -> bool {
         self.interval.is_some_and(|(low, high)| low > 0.0 || high < 0.0)
     }
+}
+
+/// How many consecutive values say as much as one independent value would, as when requests queue.
+/// It is the integrated autocorrelation time, by Geyer's initial positive sequence.
+pub fn dependence(values: &[f64]) -> f64 {
+    const MAX_LAG: usize = 256;
+
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let covariance = |lag: usize| -> f64 {
+        values.iter().zip(&values[lag..]).map(|(a, b)| (a - mean) * (b - mean)).sum()
+    };
+    let variance = covariance(0);
+    // Independent values give correlations of about this size.
+    let noise = count.sqrt().recip();
+    let is_testable = values.len() >= MIN_SAMPLES as usize && variance > 1e-9 * count;
+    if !is_testable || covariance(1) / variance < 1.645 * noise {
+        return 1.0;
+    }
+    let lags = (0..(values.len() / 4).min(MAX_LAG)).step_by(2);
+    let pairs = lags.map(|lag| (covariance(lag) + covariance(lag + 1)) / variance);
+    (2.0 * pairs.take_while(|&sum| sum > noise).sum::<f64>() - 1.0).max(1.0)
 }
 
 /// The one-sided mid-p value of Fisher's exact test that the second rate is higher. Each is a
@@ -193,6 +232,7 @@ mod tests {
                 Estimate::of(statistic, &sketch, Confidence::SINGLE).unwrap().interval.is_some()
             };
             assert!(!has_interval(needed - 1) && has_interval(needed), "{statistic}");
+            assert_eq!(Estimate::samples_needed(statistic), needed as u64);
         }
     }
 }

@@ -7,7 +7,7 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
-use super::{Confidence, Estimate, Figure, MIN_SAMPLES, uncached_tokens};
+use super::{Confidence, Estimate, Figure, MIN_SAMPLES, dependence, uncached_tokens};
 use crate::record::Record;
 
 /// Lengths within a bin differ by at most 9%, and 64 octaves bound the number of bins.
@@ -133,6 +133,19 @@ impl LogChange {
         let usable = runs.iter().all(|run| run.geometric_mean(figure).is_some())
             && before.count.min(after.count) >= MIN_SAMPLES as f64;
         usable.then(|| fit(&[(0.0, before), (1.0, after)])).flatten().map(|fit| fit.change)
+    }
+
+    /// From the differences in log time between each request and its twin, in order of arrival.
+    pub fn paired(differences: &[f64]) -> Option<Self> {
+        let count = Some(differences.len() as f64).filter(|&count| count >= MIN_SAMPLES as f64)?;
+        let value = differences.iter().sum::<f64>() / count;
+        let squares: f64 = differences.iter().map(|it| (it - value).powi(2)).sum();
+        let effective = count / dependence(differences);
+        Some(Self {
+            value,
+            standard_error: ((squares / (count - 1.0)).max(MIN_VARIANCE) / effective).sqrt(),
+            degrees_of_freedom: (effective - 1.0).max(1.0),
+        })
     }
 
     /// The change in TTFT at equal lengths. It is `None` when length explains nothing, or when the

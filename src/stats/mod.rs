@@ -17,11 +17,11 @@ mod timeline;
 pub mod units;
 
 pub use advice::{Remedy, advice};
-pub use cache::CacheTotals;
+pub use cache::{CacheTotals, MissSummary};
 pub use cardinality::CardinalityLimiter;
 pub use censored::{censored_latency, slowness};
 pub use figure::{Figure, Ratio, Statistic};
-pub use interval::{Confidence, Estimate, MIN_SAMPLES, fisher_mid_p};
+pub use interval::{Confidence, Estimate, MIN_SAMPLES, dependence, fisher_mid_p};
 pub use log_model::{Adjustment, LogChange, LogSamples};
 pub use note_help::NoteHelp;
 pub use outcome_help::OutcomeHelp;

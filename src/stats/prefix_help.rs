@@ -33,6 +33,7 @@ impl MissCause {
             (PrefixVerdict::NotReused, _) => match self.reason {
                 Some(MissReason::NeverHit) => "No hit reported so far",
                 Some(MissReason::SeveralCaches) => "Hits and misses alternate",
+                Some(MissReason::CacheOff) => "The cache is off",
                 _ => "Not reused by the server",
             },
             (PrefixVerdict::NotRequested, _) => "Caching not requested",
@@ -98,6 +99,7 @@ pub fn describe_reason(reason: MissReason) -> &'static str {
         MissReason::ServiceTier => "the service tier changed",
         MissReason::NumCtx => "num_ctx changed, so the model was loaded again",
         MissReason::NeverHit => "it has never reported a cache hit",
+        MissReason::CacheOff => "the engine reports that its prefix cache is off",
         MissReason::SeveralCaches => {
             "hits and total misses alternate, so the address may have several caches behind it"
         }

@@ -1,6 +1,5 @@
 """Records conversations on llama-server, exports them, and replays them with the real aiperf."""
 
-import shlex
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from harness import install, streamtap
-from harness.process import http, run
+from harness import aiperf, install, streamtap
+from harness.process import http
 from harness.servers import MODEL, LlamaServer
 from harness.streamtap import Record, Streamtap
 
@@ -61,20 +60,8 @@ def by_start(records: list[Record]) -> list[Record]:
 
 
 def replay(log: Path, folder: Path, *options: str) -> list[Record]:
-    """Runs the command that `export` prints, with only the additions that it asks for."""
-    export = [streamtap.binary(), "export", log, *options]
-    printed = run("sh", "-c", '"$@" 2>&1', "sh", *export, "--output", folder / "trace")
-    assert "warning" not in printed
-    [_, *arguments] = shlex.split(printed.splitlines()[-1])
     with cold_server(folder) as proxy:
-        arguments[arguments.index("--url") + 1] = proxy.url
-        run(
-            install.python_environment("aiperf") / "bin" / "aiperf",
-            *arguments,
-            *[f"--tokenizer={install.model()}", f"--artifact-dir={folder / 'aiperf'}"],
-            *["--workers-max=1", "--record-processors=1", "--ui=none"],
-            env={"HF_HUB_DISABLE_TELEMETRY": "1"},
-        )
+        aiperf.replay(log, proxy.url, folder, *options)
         return by_start(proxy.finish())
 
 

@@ -2,6 +2,7 @@
 
 mod cli;
 mod demo;
+mod engine_metrics;
 mod proxy;
 mod reading;
 mod report;

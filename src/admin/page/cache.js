@@ -6,11 +6,11 @@ import { el, fill, find } from "./dom.js";
 import { count, counted, time } from "./format.js";
 
 /** @param {Miss} miss */
-function entry({ verdict, title, action, requests, missed_tokens: tokens, lost_ms: lost }) {
+function entry({ verdict, title, action, requests, missed_tokens: tokens, seconds: lost }) {
   const costs = [
     countLink({ verdict }, counted(requests, "request")),
     ...(tokens === null ? [] : [el("span", "", `${count(tokens, true)} tokens`)]),
-    ...(lost === null ? [] : [el("span", "", `~${time(lost)} lost`)]),
+    ...(lost === null ? [] : [el("span", "", `~${time(lost * 1000)} lost`)]),
   ];
   const head = el("div", "card-head", el("h3", "", title), el("p", "faint counts", ...costs));
   return el("div", "note", head, el("p", "faint", action));

@@ -100,7 +100,7 @@
  * @property {string} action
  * @property {number} requests
  * @property {Figure} missed_tokens
- * @property {Figure} lost_ms
+ * @property {Figure} seconds
  */
 
 /**

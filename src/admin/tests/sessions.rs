@@ -54,9 +54,9 @@ fn the_cache_shares_and_causes_add_up_across_buckets() {
 
     let misses = &view(&admin, 71, "")["cache_misses"];
     let row =
-        |at: usize| ["title", "requests", "missed_tokens", "lost_ms"].map(|key| &misses[at][key]);
-    assert_eq!(json!(row(0)), json!(["System prompt changed", 2, 800, 80.0]));
-    assert_eq!(json!(row(1)), json!(["Not reused by the server", 1, 200, 20.0]));
+        |at: usize| ["title", "requests", "missed_tokens", "seconds"].map(|key| &misses[at][key]);
+    assert_eq!(json!(row(0)), json!(["System prompt changed", 2, 800, 0.08]));
+    assert_eq!(json!(row(1)), json!(["Not reused by the server", 1, 200, 0.02]));
 
     let listed = &view(&admin, 71, "verdict=prompt_changed")["recent"];
     assert_eq!(listed["matching"], 2);

@@ -88,6 +88,15 @@ pub const FLAGS: &[Flag] = &[
         help: "Append one JSON record per request to this file. Use - for stdout",
     },
     Flag {
+        name: "engine-metrics",
+        variable: "STREAMTAP_ENGINE_METRICS",
+        value_name: None,
+        key: &["proxy", "engine_metrics"],
+        heading: "Measurements",
+        help: "Read the engine's own state once a second while requests are open: its queue, its \
+               KV cache and its preemptions",
+    },
+    Flag {
         name: "label",
         variable: "STREAMTAP_LABEL",
         value_name: Some("NAME=HEADER"),

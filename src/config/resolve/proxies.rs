@@ -70,6 +70,7 @@ fn proxy(table: &mut ConfigSection, origin: &Origin, several: bool) -> Option<So
     let provider = table.get("provider", TextParser);
     let preserve_host = table.or("preserve_host", BoolParser, false);
     let propagate_trace = table.or("propagate_trace", BoolParser, false);
+    let engine_metrics = table.or("engine_metrics", BoolParser, false);
     let relay = table.or("relay", BoolParser, true);
     let route = match &table.sources.mode {
         LoadMode::Demo(simulated) => {
@@ -90,6 +91,7 @@ fn proxy(table: &mut ConfigSection, origin: &Origin, several: bool) -> Option<So
         provider,
         preserve_host,
         propagate_trace,
+        engine_metrics,
         relay,
         ..route.value
     };

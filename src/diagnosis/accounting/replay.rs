@@ -6,7 +6,6 @@ use super::accountant::{Accountant, UpstreamKey};
 use super::cached_counts::CachedCounts;
 use super::visit::{Visit, moment};
 use crate::record::Record;
-use crate::record::is_local;
 
 /// A log is in the order of the requests' ends, so the requests that were open beside one come
 /// after it. Each record waits for at least this many more.
@@ -30,9 +29,7 @@ struct HeldRecord {
 
 impl LogReplay {
     pub fn add(&mut self, record: Record, each: impl FnMut(Record)) {
-        let upstream = record.upstream.as_deref();
-        let host = upstream.is_none_or(is_local).then_some(&record.instance);
-        let name = upstream.unwrap_or(&record.proxy);
+        let [host, name, _] = record.engine();
         let upstream = ahash::RandomState::with_seeds(1, 2, 3, 4).hash_one((host, name));
         self.cached_counts.learn(upstream, &record);
         let visit = Visit::of(&record);

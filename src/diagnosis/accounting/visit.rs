@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 
 use crate::digest::hash_bytes;
-use crate::record::{Micros, Modality, Note, Outcome, PrefixVerdict, Record, SpanId};
+use crate::record::{
+    Api, Micros, Modality, Note, Outcome, PrefixVerdict, Record, ServerKind, SpanId,
+};
 
 /// The time of what has not happened, or cannot be seen.
 pub const NEVER: f64 = f64::INFINITY;
@@ -128,7 +130,18 @@ pub fn first_token(record: &Record) -> Option<Micros> {
     let is_late = Note::LATE_FIRST_OUTPUT.into_iter().any(|note| record.notes.contains(note));
     let by_server = || Some(record.duration_ms.since(record.server.decode_ms?));
     let seen = record.ttft_ms.filter(|_| !is_late && record.api.modality() == Modality::Text);
-    Some(seen.or_else(by_server)?.clamp(sent(record), record.duration_ms.max(sent(record))))
+    // vLLM opens a chat reply with the engine's first token, even if it holds that token's text.
+    let is_opened_by_token = || {
+        record.notes.contains(Note::HeldBack)
+            && record.api == Api::OpenAiChat
+            && ServerKind::of_reply(record) == ServerKind::Vllm
+    };
+    let by_chunk = || record.first_chunk_ms.filter(|_| is_opened_by_token());
+    Some(
+        seen.or_else(by_server)
+            .or_else(by_chunk)?
+            .clamp(sent(record), record.duration_ms.max(sent(record))),
+    )
 }
 
 /// A prompt's length in tokens, by the server's count or else by its bytes.

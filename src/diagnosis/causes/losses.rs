@@ -254,7 +254,11 @@ impl<'e> Books<'_, 'e> {
             _ => 0.0,
         };
         if late >= MIN_UNEXPLAINED_MS {
-            let kind = if self.waited_through_freeze() { EnginePauses } else { Unexplained };
+            let kind = match &entry.engine_state {
+                _ if self.waited_through_freeze() => EnginePauses,
+                Some(state) if state.waiting > Some(0) => Queueing,
+                _ => Unexplained,
+            };
             self.book(kind, late, Part::Unknown);
         }
     }
@@ -310,7 +314,15 @@ impl<'e> Books<'_, 'e> {
             return;
         }
         let engine = entry.origin().engine();
+        let preemptions = entry.engine_state.as_ref().and_then(|state| state.preemptions);
         let kind = match entry.engine.pause {
+            Some(PauseScope::Stream | PauseScope::StreamUntilAnEnd) if preemptions.is_some() => {
+                if preemptions > Some(0) {
+                    Preemption
+                } else {
+                    Stalls
+                }
+            }
             Some(PauseScope::StreamUntilAnEnd) => Preemption,
             Some(PauseScope::Stream) if self.patterns.short_of_memory.contains(&engine) => {
                 Preemption

@@ -1,4 +1,5 @@
 mod accounting;
+mod engine_state;
 mod evidence;
 mod findings;
 mod simulation;

@@ -1,11 +1,17 @@
 //! Misses of the prefix cache.
 
 use super::{Words, culprit, place, roughly, sentence, span};
+use crate::diagnosis::cache::{CacheTrace, Placement, Today};
 use crate::diagnosis::case::Case;
 use crate::diagnosis::samples::commonest;
-use crate::record::{ChangedIn, MissReason, PrefixVerdict};
+use crate::record::{ChangedIn, MissReason, PrefixVerdict, ServerKind};
 use crate::stats::units::counted;
 use crate::stats::{Remedy, advice, describe_reason};
+
+/// The last part of a cache's gain takes a far larger size.
+const ENOUGH_OF_THE_GAIN: f64 = 0.9;
+/// A smaller gain is within the model's error.
+const MIN_GAIN: f64 = 0.05;
 
 /// How much was missed, and how much of the cost fell on others.
 fn extent(case: &Case) -> Option<String> {
@@ -94,12 +100,46 @@ pub fn not_requested(case: &Case) -> Words {
 
 pub fn other_replica(case: &Case) -> Words {
     let event = "were slowed by cache misses, because the prefix was on another replica";
-    Words::new(event, [extent(case)], advice(Remedy::Affinity, case.server()))
+    let gain = checked_model(case).and_then(|(trace, today)| {
+        let placement = Placement::ByPrefix(today.prediction.replicas as u32);
+        let routed = trace.predict(placement, today.size).at(today.size);
+        Some(format!("Routing by prefix {}.", rise(&today, routed)?))
+    });
+    Words::new(event, [extent(case), gain], advice(Remedy::Affinity, case.server()))
 }
 
 pub fn not_reused(case: &Case) -> Words {
     let MainMiss { reason, advice, .. } = MainMiss::of(case);
     let event = "were slowed because the server did not reuse a prefix that it had processed";
+    let has_size = case.server() != ServerKind::Hosted && reason != Some(MissReason::SeveralCaches);
+    let gain = has_size.then(|| gain_of_a_larger_cache(case)).flatten();
     let reason = reason.map(|reason| sentence(describe_reason(reason)));
-    Words::new(event, [place(case), extent(case), reason], advice)
+    Words::new(event, [place(case), extent(case), reason, gain], advice)
+}
+
+fn gain_of_a_larger_cache(case: &Case) -> Option<String> {
+    let (_, today) = checked_model(case)?;
+    let (now, curve) = (today.prediction.at(today.size), &today.prediction);
+    let size = curve.size_for(now + ENOUGH_OF_THE_GAIN * (curve.ceiling - now))?;
+    let (rise, size) = (rise(&today, curve.at(Some(size)))?, roughly(size as f64));
+    Some(match today.size? {
+        0 => format!("A working cache of {size} tokens {rise}."),
+        held => {
+            format!("The cache seems to hold {} tokens, and {size} {rise}.", roughly(held as f64))
+        }
+    })
+}
+
+/// The cache model, if it has every request and agrees with the server's counts.
+fn checked_model(case: &Case) -> Option<(CacheTrace, Today)> {
+    let rows = Some(case.rows).filter(|rows| rows.iter().all(|row| row.weight == 1.0))?;
+    let trace =
+        CacheTrace::new(rows.iter().filter_map(|row| Some((row.entry.prompt?, true))).collect());
+    let today = Some(trace.today()).filter(|it| it.observed.is_some() && !it.disagrees())?;
+    Some((trace, today))
+}
+
+fn rise(today: &Today, to: f64) -> Option<String> {
+    let from = today.observed.filter(|from| to >= from + MIN_GAIN)?;
+    Some(format!("would raise the hit rate from {:.0}% to about {:.0}%", from * 100.0, to * 100.0))
 }

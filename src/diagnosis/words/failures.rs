@@ -59,7 +59,7 @@ pub fn errors(case: &Case) -> Words {
         Some((Outcome::HttpError, _)) => {
             "Look in the log of the server, or of its gateway, at those times."
         }
-        Some((Outcome::Unreachable, _)) if case.until().is_some() => {
+        Some((Outcome::Unreachable, _)) if case.until.is_some() => {
             "The server is back, so look in its log for a crash or a restart at that time."
         }
         Some((outcome, _)) => OutcomeHelp::from(outcome).action,
@@ -76,7 +76,20 @@ pub fn rate_limited(case: &Case) -> Words {
         _ => place(case),
     };
     let event = format!("hit a rate limit, with {}", failures(case));
-    Words::new(event, [who, repeats(case)], advice(Remedy::RateLimit, case.server()))
+    let limits = || {
+        case.victims().filter_map(|(entry, weight)| Some((entry.rate_limit.as_deref()?, weight)))
+    };
+    let quotas = limits().filter_map(|(it, weight)| Some(((it.exhausted?, it.limit), weight)));
+    let quota = commonest(quotas).map(|((quota, limit), _)| {
+        let size = limit.map(|limit| format!(", which is {}", count(limit))).unwrap_or_default();
+        format!(
+            "The headers say that the limit on {} ran out{size}.",
+            quota.name().replace('_', " ")
+        )
+    });
+    let waits = limits().filter_map(|(it, _)| Some(it.retry_after_ms?.as_millis_f64()));
+    let wait = median(waits).map(|wait| format!("Clients were asked to wait {}.", span(wait)));
+    Words::new(event, [quota, wait, who, repeats(case)], advice(Remedy::RateLimit, case.server()))
 }
 
 pub fn broken(case: &Case) -> Words {

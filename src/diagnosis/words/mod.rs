@@ -4,6 +4,7 @@
 mod cache;
 mod capacity;
 mod changes;
+mod engine;
 mod failures;
 mod pace;
 mod pauses;
@@ -72,12 +73,13 @@ pub fn finding(case: &Case, change: Option<&Change>, all_requests: f64) -> Strin
     };
     let share = percent((case.requests() / all_requests).min(1.0));
     let since = case.since.map(|since| format!("From {}, ", clock(since))).unwrap_or_default();
-    let ended = case.until().map(|end| format!("It has not happened since {}.", clock(end)));
+    let ended = case.until.map(|end| format!("It has not happened since {}.", clock(end)));
     let cost =
         (case.time() >= 100.0).then(|| format!(", which cost about {} in all", span(case.time())));
     let first = format!("{since}{requests} ({share}) {event}{}.", cost.unwrap_or_default());
     let meanwhile = change.map(changes::meanwhile).unwrap_or_default();
-    let sentences = [first, meanwhile, ended.unwrap_or_default(), evidence, advice];
+    let sentences =
+        [first, meanwhile, ended.unwrap_or_default(), evidence, engine::evidence(case), advice];
     Vec::from_iter(sentences.into_iter().filter(|it| !it.is_empty())).join(" ")
 }
 

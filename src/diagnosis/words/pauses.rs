@@ -41,7 +41,12 @@ pub fn preemption(case: &Case) -> Words {
     let event = format!("were preempted for about {} while other streams went on", length(case));
     let evidence =
         "That is inferred from their resuming when others ended, as when the KV cache is full.";
-    Words::new(event, [Some(evidence.into()), place(case)], advice(Remedy::KvMemory, case.server()))
+    let is_inferred = case.engine.is_none_or(|seen| seen.preemptions.is_none());
+    Words::new(
+        event,
+        [is_inferred.then(|| evidence.into()), place(case)],
+        advice(Remedy::KvMemory, case.server()),
+    )
 }
 
 pub fn stalls(case: &Case) -> Words {

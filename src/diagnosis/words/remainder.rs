@@ -63,6 +63,15 @@ pub fn unexplained(case: &Case) -> Words {
 
 /// `scattered` is the share of the time that was lost to causes too small to list.
 pub fn all_clear(rows: &[Row<bool>], scattered: f64) -> String {
+    let selected = rows.iter().filter(|row| row.tag);
+    let shares = selected.filter_map(|row| row.entry.engine_state.as_ref()?.cpu_share);
+    match median(shares).and_then(super::engine::cpu_share) {
+        Some(placement) => format!("No request was slower than the others. {placement}"),
+        None => no_loss(rows, scattered),
+    }
+}
+
+fn no_loss(rows: &[Row<bool>], scattered: f64) -> String {
     if scattered > MAX_SCATTERED_SHARE {
         return format!(
             "No single cause stands out, but {} of the time was lost to several small ones.",

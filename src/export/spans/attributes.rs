@@ -4,7 +4,8 @@ use super::attribute_writer::AttributeWriter;
 use crate::export::conventions::{ErrorType, ProxyAttributes, operation};
 use crate::export::names::attribute::*;
 use crate::record::{
-    Breakdown, Feature, Finish, Part, QueueSource, Record, TokenSource, Transport,
+    Breakdown, EngineState, Feature, Finish, Part, QueueSource, Quota, Record, TokenSource,
+    Transport,
 };
 
 impl AttributeWriter<'_> {
@@ -24,6 +25,27 @@ impl AttributeWriter<'_> {
         record.breakdown.iter().for_each(|breakdown| self.breakdown(breakdown));
         record.prefix.iter().for_each(|prefix| self.prefix(prefix));
         self.http_exchange(record, proxy);
+        record.engine_state.iter().for_each(|state| self.engine_state(state));
+        if let Some(limit) = &record.rate_limit {
+            self.text(RATE_LIMIT_EXHAUSTED, limit.exhausted.map(Quota::name));
+            self.count(RATE_LIMIT, limit.limit);
+            self.time(RETRY_AFTER, limit.retry_after_ms);
+        }
+    }
+
+    fn engine_state(&mut self, state: &EngineState) {
+        self.integer(ENGINE_RUNNING, state.running.map(i64::from));
+        self.integer(ENGINE_WAITING, state.waiting.map(i64::from));
+        self.real(ENGINE_KV_USAGE, state.kv_usage);
+        self.integer(ENGINE_PREEMPTIONS, state.preemptions.map(i64::from));
+        self.integer(ENGINE_UNSEEN_REQUESTS, state.unseen_requests.map(i64::from));
+        self.integer(ENGINE_SLOTS, state.slots.map(i64::from));
+        self.count(ENGINE_CACHE_TOKENS, state.cache_tokens);
+        self.flag(ENGINE_CACHE_ENABLED, state.cache_enabled);
+        self.real(ENGINE_CPU_SHARE, state.cpu_share);
+        self.count(ENGINE_COUNTED_PREEMPTIONS, state.counted.preemptions);
+        self.count(ENGINE_COUNTED_INPUT_TOKENS, state.counted.input_tokens);
+        self.count(ENGINE_COUNTED_CACHED_INPUT_TOKENS, state.counted.cached_input_tokens);
     }
 
     fn model_call(&mut self, record: &Record, proxy: &ProxyAttributes) {

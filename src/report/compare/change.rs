@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use serde::{Serialize, Serializer};
+
+use super::alignment::Alignment;
 use crate::report::metric::Metric;
 use crate::stats::{Adjustment, Confidence, Estimate, Figure, LogChange, LogSamples, Summary};
 
@@ -12,8 +15,24 @@ pub struct RunSamples<'a> {
     pub logs: &'a LogSamples,
 }
 
-/// The baseline, and then the current run.
-pub type RunPair<'a> = [RunSamples<'a>; 2];
+#[derive(Clone, Copy)]
+pub struct RunPair<'a> {
+    /// The baseline, and then the current run.
+    pub runs: [RunSamples<'a>; 2],
+    /// Of the whole runs.
+    pub alignment: &'a Alignment,
+    pub is_whole: bool,
+}
+
+impl<'a> RunPair<'a> {
+    pub fn map<T>(self, each: impl FnMut(RunSamples<'a>) -> T) -> [T; 2] {
+        self.runs.map(each)
+    }
+
+    pub fn is_paired(self, figure: Figure) -> bool {
+        self.is_whole && self.alignment.paired(figure).is_some()
+    }
+}
 
 /// What is compared.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -21,6 +40,8 @@ pub enum Compared {
     Metric(Metric),
     GeometricMean(Figure),
     AdjustedTtft(Adjustment),
+    /// Each request against its twin in the other replay.
+    Paired(Figure),
 }
 
 impl Compared {
@@ -28,7 +49,9 @@ impl Compared {
     pub fn figure(self) -> Option<Figure> {
         match self {
             Self::Metric(Metric::Ratio(_)) => None,
-            Self::Metric(Metric::Figure(figure, _)) | Self::GeometricMean(figure) => Some(figure),
+            Self::Metric(Metric::Figure(figure, _))
+            | Self::GeometricMean(figure)
+            | Self::Paired(figure) => Some(figure),
             Self::AdjustedTtft(_) => Some(Figure::Ttft),
         }
     }
@@ -50,6 +73,7 @@ impl fmt::Display for Compared {
         match self {
             Self::Metric(metric) => metric.fmt(f),
             Self::GeometricMean(figure) => write!(f, "{}.geomean", figure.name()),
+            Self::Paired(figure) => write!(f, "{}.paired", figure.name()),
             Self::AdjustedTtft(Adjustment::PromptLength) => f.write_str("ttft.at_equal_prompt"),
             Self::AdjustedTtft(Adjustment::UncachedLength) => f.write_str("ttft.at_equal_uncached"),
         }
@@ -60,11 +84,13 @@ impl fmt::Display for Compared {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
     Pass,
-    /// With `--strict`: no regression was shown, but one is possible.
+    /// No regression was shown, but one is possible.
     NotRuledOut,
     TooFewSamples,
     /// The runs' prompt lengths cannot be matched, and could explain the result.
     PromptsDiffer,
+    /// One run lacks a part of what the other did.
+    Incomplete,
     /// Past the limit, on evidence that is not conclusive.
     Suggestive,
     Regression,
@@ -74,11 +100,19 @@ impl Verdict {
     pub fn name(self) -> &'static str {
         match self {
             Self::Pass => "pass",
-            Self::NotRuledOut | Self::TooFewSamples | Self::PromptsDiffer | Self::Suggestive => {
-                "inconclusive"
-            }
+            Self::NotRuledOut
+            | Self::TooFewSamples
+            | Self::PromptsDiffer
+            | Self::Incomplete
+            | Self::Suggestive => "inconclusive",
             Self::Regression => "regression",
         }
+    }
+}
+
+impl Serialize for Verdict {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
     }
 }
 
@@ -100,9 +134,6 @@ pub struct RunEstimate {
 #[derive(Debug, Clone, Copy)]
 pub struct UpperBound {
     pub worsening: f64,
-    /// About how many requests each run needs to rule out the limit. `None` if that is done, or if
-    /// the limit is zero.
-    pub requests_needed: Option<u64>,
 }
 
 #[derive(Debug)]
@@ -118,16 +149,30 @@ pub struct Change {
     pub limit: Option<f64>,
     /// Only for the main test of each gated figure.
     pub bound: Option<UpperBound>,
+    /// About how many requests each run needs for a verdict. `None` if they have enough, or if the
+    /// limit is zero.
+    pub requests_needed: Option<u64>,
 }
 
 impl Change {
     pub fn new(compared: Compared, runs: RunPair, confidence: Confidence) -> Self {
+        let mut this = Self::if_independent(compared, runs, confidence);
+        // Pairs have a dependence of their own.
+        if let Some(figure) = compared.figure().filter(|_| !matches!(compared, Compared::Paired(_)))
+        {
+            this.change = this.change.map(|change| change.widened(runs.alignment.widening(figure)));
+        }
+        this
+    }
+
+    fn if_independent(compared: Compared, runs: RunPair, confidence: Confidence) -> Self {
         let logs = runs.map(|run| run.logs);
         let (figure, change) = match compared {
             Compared::Metric(metric) => {
                 return Self::of_metric(metric, runs.map(|run| run.summary), confidence);
             }
             Compared::GeometricMean(figure) => (figure, LogChange::unadjusted(figure, logs)),
+            Compared::Paired(figure) => (figure, runs.alignment.paired(figure)),
             Compared::AdjustedTtft(by) => (Figure::Ttft, LogChange::adjusted(by, logs)),
         };
         // For an adjusted change, the current value is what the baseline's prompts would take.
@@ -137,12 +182,21 @@ impl Change {
                 .zip(change)
                 .map(|(before, change)| before * (change.value * power).exp());
             RunEstimate {
-                samples: runs[run].summary.figure(figure).count(),
+                samples: runs.runs[run].summary.figure(figure).count(),
                 estimate: value.map(|value| Estimate { value, interval: None }),
             }
         });
         let change = change.map(|change| change.estimate(confidence));
-        Self { compared, baseline, current, change, verdict: None, limit: None, bound: None }
+        Self {
+            compared,
+            baseline,
+            current,
+            change,
+            verdict: None,
+            limit: None,
+            bound: None,
+            requests_needed: None,
+        }
     }
 
     pub fn of_metric(metric: Metric, runs: [&Summary; 2], confidence: Confidence) -> Self {
@@ -171,6 +225,7 @@ impl Change {
             verdict: None,
             limit: None,
             bound: None,
+            requests_needed: None,
         }
     }
 

@@ -1,8 +1,9 @@
 //! Judges the changes between two runs against a limit.
 //!
 //! Each entry of `--gate` has a main test, which is the most sensitive one for it. That test also
-//! reacts to evidence that is only suggestive, and says what a pass cannot rule out. A bare figure
-//! has secondary tests too, which catch a change in the distribution's shape on conclusive evidence.
+//! reacts to evidence that is only suggestive, and passes only if it rules a regression out. A bare
+//! figure has secondary tests too, which catch a change in the distribution's shape on conclusive
+//! evidence.
 
 use std::cmp::Ordering;
 
@@ -10,15 +11,20 @@ use super::change::{Change, Compared, RunPair, Trend, UpperBound, Verdict};
 use super::workload::prompts_differ;
 use crate::report::gate_entry::GateEntry;
 use crate::report::metric::Metric;
-use crate::stats::{Adjustment, Confidence, Figure, LogChange, Ratio, Statistic, fisher_mid_p};
+use crate::stats::{
+    Adjustment, Confidence, Estimate, Figure, LogChange, MIN_SAMPLES, Ratio, Statistic,
+    fisher_mid_p,
+};
 
-/// How often all main tests together may call an unchanged build inconclusive. The secondary tests
-/// and the groups add under 0.8%, which keeps the whole gate within 5%.
-const FALSE_ALARM_BUDGET: f64 = 0.042;
+/// How often all main tests together may call an unchanged build inconclusive. The secondary tests,
+/// the tails and the groups add under 2%, which keeps the whole gate within 5%.
+const FALSE_ALARM_BUDGET: f64 = 0.03;
 /// No single entry takes more of it.
-const MAX_FALSE_ALARMS: f64 = 0.025;
+const MAX_FALSE_ALARMS: f64 = 0.015;
 /// The normal quantile for an 80% chance that a run of the suggested size settles the question.
 const POWER_Z: f64 = 0.842;
+/// With more cache hits than this beyond the baseline's, equal prompts are no longer equal work.
+const MAX_CACHE_GAIN_OF_PAIRS: f64 = 0.02;
 
 impl GateEntry {
     /// Its part of the false-alarm budget. TTFT is the noisiest figure and needs the most. A rate
@@ -38,7 +44,7 @@ impl GateEntry {
 
     /// Whether longer or shorter prompts move this figure in a way that cannot be adjusted for.
     fn length_bias(self, runs: RunPair) -> Option<Ordering> {
-        if self != Self::Figure(Figure::Ttft) {
+        if self != Self::Figure(Figure::Ttft) || runs.is_paired(Figure::Ttft) {
             return None;
         }
         prompts_differ(runs.map(|run| run.summary))?;
@@ -61,7 +67,10 @@ impl GateEntry {
         let adjusted =
             |by| (figure == Figure::Ttft).then(|| LogChange::adjusted(by, logs)).flatten();
         let (mut main, mut secondary) = (vec![Compared::GeometricMean(figure)], Vec::from(plain));
-        if let Some(change) = adjusted(Adjustment::PromptLength) {
+        let is_paired = runs.is_paired(figure);
+        if is_paired {
+            main[0] = Compared::Paired(figure);
+        } else if let Some(change) = adjusted(Adjustment::PromptLength) {
             main[0] = Compared::AdjustedTtft(Adjustment::PromptLength);
             // Where the prompts moved the plain figures, those would blame the server for it.
             let moved = (unadjusted.value - change.value).abs() >= limit.ln_1p() / 2.0;
@@ -70,7 +79,10 @@ impl GateEntry {
             }
         }
         let uncached = Adjustment::UncachedLength;
-        main.extend(adjusted(uncached).map(|_| Compared::AdjustedTtft(uncached)));
+        let [before, after] = runs.map(|run| run.summary.counts.cached_share().unwrap_or(0.0));
+        if !is_paired || after - before > MAX_CACHE_GAIN_OF_PAIRS {
+            main.extend(adjusted(uncached).map(|_| Compared::AdjustedTtft(uncached)));
+        }
         (main, secondary)
     }
 }
@@ -101,6 +113,11 @@ impl GateScope {
 }
 
 impl RegressionGate {
+    /// The regression that a pass rules out.
+    pub fn tolerance(&self) -> f64 {
+        if self.strict { self.limit } else { 2.0 * self.limit }
+    }
+
     /// Gives the gated changes their verdicts, and adds those that `changes` lacks.
     pub fn judge(&self, changes: &mut Vec<Change>, runs: RunPair, scope: GateScope) {
         let total_weight: f64 = self.entries.iter().map(|entry| entry.weight(runs)).sum();
@@ -126,7 +143,10 @@ impl RegressionGate {
                     let is_unchecked = entry == GateEntry::Rise(Ratio::Broken)
                         && change.baseline.samples.min(change.current.samples) == 0;
                     let is_optional = is_unchecked && self.entries.len() > 1;
-                    (is_main && !is_optional).then_some(Verdict::TooFewSamples)
+                    let verdict = (is_main && !is_optional).then_some(Verdict::TooFewSamples);
+                    change.requests_needed =
+                        verdict.and_then(|_| requests_for_interval(change, runs));
+                    verdict
                 } else if self.is_past_limit(entry, change, runs, scope.confidence()) {
                     Some(Verdict::Regression)
                 } else if is_main {
@@ -137,7 +157,8 @@ impl RegressionGate {
                 if !matches!(compared, Compared::AdjustedTtft(_))
                     && length_bias.zip(verdict).is_some_and(could_come_from_length)
                 {
-                    (verdict, change.bound) = (is_main.then_some(Verdict::PromptsDiffer), None);
+                    verdict = is_main.then_some(Verdict::PromptsDiffer);
+                    (change.bound, change.requests_needed) = (None, None);
                 }
                 change.verdict = change.verdict.max(verdict);
             }
@@ -151,12 +172,17 @@ impl RegressionGate {
         runs: RunPair,
         false_alarms: f64,
     ) -> Verdict {
-        change.bound = self.upper_bound(change.compared, runs);
-        let is_possible = change.bound.is_none_or(|bound| bound.worsening > self.limit);
+        (change.bound, change.requests_needed) =
+            self.upper_bound(change.compared, runs).map_or((None, None), |it| (Some(it.0), it.1));
+        let is_possible = match change.bound {
+            Some(bound) => bound.worsening > self.tolerance(),
+            // A figure that was zero throughout has no relative change.
+            None => self.strict,
+        };
         let suggestive = Confidence::one_sided(false_alarms);
         if false_alarms > 0.0 && self.is_past_limit(entry, change, runs, suggestive) {
             Verdict::Suggestive
-        } else if self.strict && (is_possible || change.is_rate_past_limit()) {
+        } else if is_possible || self.strict && change.is_rate_past_limit() {
             Verdict::NotRuledOut
         } else {
             Verdict::Pass
@@ -187,12 +213,13 @@ impl RegressionGate {
         })
     }
 
-    fn upper_bound(&self, compared: Compared, runs: RunPair) -> Option<UpperBound> {
+    /// With the number of requests that would bring it within the tolerance.
+    fn upper_bound(&self, compared: Compared, runs: RunPair) -> Option<(UpperBound, Option<u64>)> {
         let confidence = Confidence::one_sided(1.0 - Confidence::BOUND_PERCENT / 100.0);
         let worse = compared.worsening(Change::new(compared, runs, confidence).change?);
         let worsening = worse.interval?.1;
         let scale = |change: f64| if compared.figure().is_some() { change.ln_1p() } else { change };
-        let [value, bound, limit] = [worse.value, worsening, self.limit].map(scale);
+        let [value, bound, limit] = [worse.value, worsening, self.tolerance()].map(scale);
         let requests_needed = (bound > limit && limit > 0.0).then(|| {
             let requests = runs.map(|run| run.summary.counts.requests as f64);
             let harmonic_mean = 2.0 / (requests[0].recip() + requests[1].recip());
@@ -201,8 +228,19 @@ impl RegressionGate {
             let growth = ((bound - value) * (1.0 + POWER_Z / confidence.z()) / room).powi(2);
             round_up_to_two_digits(harmonic_mean * growth.max(2.0))
         });
-        Some(UpperBound { worsening, requests_needed })
+        Some((UpperBound { worsening }, requests_needed))
     }
+}
+
+/// `None` if a run has no sample of the figure at all, since more requests would bring none.
+fn requests_for_interval(change: &Change, runs: RunPair) -> Option<u64> {
+    let samples = match change.compared {
+        Compared::Metric(Metric::Figure(_, statistic)) => Estimate::samples_needed(statistic),
+        _ => MIN_SAMPLES,
+    };
+    let requests = runs.map(|run| run.summary.counts.requests);
+    let needed = |run: usize, has: u64| (has > 0).then(|| (samples * requests[run]).div_ceil(has));
+    Some(needed(0, change.baseline.samples)?.max(needed(1, change.current.samples)?))
 }
 
 /// Longer prompts can only make TTFT look worse, and shorter ones better.
@@ -211,7 +249,7 @@ fn could_come_from_length((lengths, verdict): (Ordering, Verdict)) -> bool {
         Verdict::Pass => lengths.is_lt(),
         Verdict::Suggestive | Verdict::Regression => lengths.is_gt(),
         Verdict::NotRuledOut => true,
-        Verdict::TooFewSamples | Verdict::PromptsDiffer => false,
+        Verdict::TooFewSamples | Verdict::PromptsDiffer | Verdict::Incomplete => false,
     }
 }
 

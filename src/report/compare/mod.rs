@@ -1,7 +1,9 @@
 //! Two runs side by side, and the gate that judges the second.
 
+mod alignment;
 mod change;
 mod gate;
+mod objections;
 #[cfg(test)]
 mod tests;
 mod workload;
@@ -15,8 +17,10 @@ use super::groups::Group;
 use super::metric::Metric;
 use super::run::Run;
 use crate::stats::{Adjustment, Figure, Ratio, Statistic};
+use alignment::Alignment;
 use change::{RunPair, RunSamples};
 use gate::GateScope;
+use objections::{Objection, objections};
 use workload::WorkloadDifference;
 
 const STATISTICS: [Statistic; 4] =
@@ -29,6 +33,9 @@ pub struct Comparison {
     /// The groups that both runs have, unless one group is all that there is.
     pub groups: Vec<(Group, Vec<Change>)>,
     pub differences: Vec<WorkloadDifference>,
+    pub objections: Vec<Objection>,
+    /// The number of requests that both runs replay from one trace.
+    pub pairs: Option<usize>,
 }
 
 impl Comparison {
@@ -55,12 +62,18 @@ impl Comparison {
             })
             .collect();
         let scope = GateScope::Group(shared.len());
-        let groups = shared
-            .into_iter()
-            .map(|(group, runs)| (group.clone(), changes(runs, gate.as_ref(), scope)));
+        let alignment = &Alignment::new([&baseline.sequence, &current.sequence]);
+        let groups = shared.into_iter().map(|(group, runs)| {
+            let runs = RunPair { runs, alignment, is_whole: false };
+            (group.clone(), changes(runs, gate.as_ref(), scope))
+        });
         let runs =
             [&baseline, current].map(|run| RunSamples { summary: &run.overall, logs: &run.logs });
+        let runs = RunPair { runs, alignment, is_whole: true };
+        let objections = gate.iter().flat_map(|it| objections([&baseline, current], alignment, it));
         Ok(Self {
+            objections: objections.collect(),
+            pairs: alignment.pairs.as_ref().map(Vec::len),
             overall: changes(runs, gate.as_ref(), GateScope::AllRequests),
             groups: groups.collect(),
             differences: workload::differences(&baseline, current),
@@ -76,7 +89,8 @@ impl Comparison {
     }
 
     pub fn verdict(&self) -> Option<Verdict> {
-        self.changes().filter_map(|(_, change)| change.verdict).max()
+        let objections = self.objections.iter().map(|objection| objection.verdict);
+        self.changes().filter_map(|(_, change)| change.verdict).chain(objections).max()
     }
 
     /// The largest regression that is not ruled out, among the gated figures or the gated ratios.
@@ -87,9 +101,9 @@ impl Comparison {
         bounds.max_by(|a, b| a.1.worsening.total_cmp(&b.1.worsening))
     }
 
-    /// About how many requests each run needs to rule out the limit for every gated figure.
+    /// About how many requests each run needs for a verdict on every gated figure.
     pub fn requests_needed(&self) -> Option<u64> {
-        self.overall.iter().filter_map(|change| change.bound?.requests_needed).max()
+        self.overall.iter().filter_map(|change| change.requests_needed).max()
     }
 }
 
@@ -108,6 +122,8 @@ fn changes(runs: RunPair, gate: Option<&RegressionGate>, scope: GateScope) -> Ve
     let mut changes: Vec<_> = metrics.map(|metric| new(Compared::Metric(metric))).collect();
     changes.retain(|change| change.baseline.samples + change.current.samples > 0);
     changes.extend(adjusted.into_iter().filter(|change| change.change.is_some()));
+    let paired = [Figure::Ttft, Figure::Tpot].into_iter().filter(|&figure| runs.is_paired(figure));
+    changes.extend(paired.map(|figure| new(Compared::Paired(figure))));
     gate.into_iter().for_each(|gate| gate.judge(&mut changes, runs, scope));
     changes.retain(|change| {
         change.baseline.samples + change.current.samples > 0 || change.verdict.is_some()

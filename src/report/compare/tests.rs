@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::*;
 use crate::record::{Api, Micros, Note, Outcome, Record};
 use crate::report::gate_entry::GateEntry;
+use crate::report::sequence::Sequence;
 use crate::stats::{LogSamples, Summary};
 
 /// What a simulated build and its traffic are like.
@@ -22,6 +23,10 @@ struct Build {
     error_rate: f64,
     broken_rate: f64,
     hang_rate: f64,
+    /// The seed of the sizes and the arrivals, if they are replayed.
+    trace: Option<u64>,
+    /// The share of the time for which the engine's slots are in use.
+    utilisation: f64,
 }
 
 const NOISY: Build = Build {
@@ -34,6 +39,8 @@ const NOISY: Build = Build {
     error_rate: 0.0,
     broken_rate: 0.0,
     hang_rate: 0.0,
+    trace: None,
+    utilisation: 0.0,
 };
 const VARIED_PROMPTS: Build =
     Build { requests: 50, sigma: 0.1, prompts: Some((100.0, 20_000.0)), ..NOISY };
@@ -43,15 +50,18 @@ fn log_normal(rng: &mut Rng, median: f64, sigma: f64) -> Option<Micros> {
     Micros::from_millis_f64(median * (sigma * normal).exp())
 }
 
-fn simulate(rng: &mut Rng, build: Build) -> (Summary, LogSamples) {
+fn simulate(rng: &mut Rng, build: Build) -> (Summary, LogSamples, Sequence) {
     let mut record = Record::new(Api::OpenAiChat, Default::default(), "".into(), "".into());
     let (mut summary, mut logs) = (Summary::default(), LogSamples::default());
+    let (mut sequence, mut trace) = (Sequence::default(), build.trace.map(Rng::with_seed));
+    let (mut now, mut free_at) = (0.0, [0.0_f64; 2]);
     for _ in 0..build.requests {
+        let [size, gap, length] = [(); 3].map(|()| trace.as_mut().unwrap_or(rng).f64());
         let (least, most) = build.prompts.unwrap_or((100.0, 20_000.0));
         let input = if build.uniform {
-            least + (most - least) * rng.f64()
+            least + (most - least) * size
         } else {
-            least * (most / least).powf(rng.f64())
+            least * (most / least).powf(size)
         };
         let cached = if rng.f64() < build.hit_rate { 0.9 * input } else { 0.0 };
         let prefill = |tokens: f64| 30.0 + 0.1 * tokens + 2e-6 * tokens * tokens;
@@ -60,6 +70,15 @@ fn simulate(rng: &mut Rng, build: Build) -> (Summary, LogSamples) {
             (Some(input as u64), Some(cached as u64));
         record.ttft_ms = log_normal(rng, median * build.slowdown, build.sigma);
         record.tpot_ms = log_normal(rng, 20.0, build.sigma);
+        now -= 1000.0 * (1.0 - gap).ln();
+        record.start = jiff::Timestamp::from_millisecond(now as i64).unwrap();
+        // Two slots, which each request holds for a time that follows its TPOT.
+        let held =
+            100.0 * build.utilisation * (0.5 + length) * record.tpot_ms.unwrap().as_millis_f64();
+        let queued = (free_at[0] - now).max(0.0);
+        free_at[0] = now + queued + held;
+        free_at.sort_by(f64::total_cmp);
+        record.ttft_ms = record.ttft_ms.zip(Micros::from_millis_f64(queued)).map(|(a, b)| a + b);
         record.outcome =
             if rng.f64() < build.error_rate { Outcome::Truncated } else { Outcome::Completed };
         record.notes =
@@ -70,19 +89,34 @@ fn simulate(rng: &mut Rng, build: Build) -> (Summary, LogSamples) {
         }
         summary.add(&record);
         logs.add(&record);
+        sequence.add(&record);
     }
-    (summary, logs)
+    (summary, logs, sequence)
 }
 
 fn trials(count: u64, builds: [Build; 2], strict: bool) -> Vec<Vec<Change>> {
     let entries = GateEntry::DEFAULTS.split(',').map(|name| name.parse().unwrap()).collect();
     let gate = RegressionGate { entries, limit: 0.1, strict };
     let mut rng = Rng::with_seed(1);
-    let trial = |_| {
-        let runs = builds.map(|build| simulate(&mut rng, build));
+    let trial = |number: u64| {
+        let with_own_trace = |build: Build| Build { trace: build.trace.map(|_| number), ..build };
+        let runs = builds.map(|build| simulate(&mut rng, with_own_trace(build)));
+        let sequences = runs.each_ref().map(|(.., sequence)| sequence);
+        let alignment = &Alignment::new(sequences);
         let mut changes = Vec::new();
-        let runs = runs.each_ref().map(|(summary, logs)| RunSamples { summary, logs });
-        gate.judge(&mut changes, runs, GateScope::AllRequests);
+        let runs = runs.each_ref().map(|(summary, logs, _)| RunSamples { summary, logs });
+        gate.judge(
+            &mut changes,
+            RunPair { runs, alignment, is_whole: true },
+            GateScope::AllRequests,
+        );
+        // An objection is shown here as the verdict of the figure's first test.
+        let same_prompts = workload::prompts_differ(runs.map(|run| run.summary)).is_none();
+        for figure in [Figure::Ttft, Figure::Tpot].into_iter().filter(|_| same_prompts) {
+            let tail = objections::worse_tail(figure, sequences, alignment, gate.limit);
+            let first = changes.iter_mut().find(|it| it.compared.figure() == Some(figure)).unwrap();
+            first.verdict = first.verdict.max(tail.map(|objection| objection.verdict));
+        }
         changes
     };
     (0..count).map(trial).collect()
@@ -103,29 +137,61 @@ fn percent_failing(count: u64, baseline: Build, current: Build) -> f64 {
     percent_reaching(Verdict::NotRuledOut, &trials(count, [baseline, current], false))
 }
 
+/// Those that are called worse, and not only unproven.
+#[track_caller]
+fn percent_accused(count: u64, baseline: Build, current: Build) -> f64 {
+    percent_reaching(Verdict::Suggestive, &trials(count, [baseline, current], false))
+}
+
+const REPLAY: Build = Build { requests: 150, sigma: 0.25, trace: Some(0), ..VARIED_PROMPTS };
+
 #[test]
-fn an_unchanged_build_fails_at_most_5_percent_of_the_time() {
-    for (requests, count) in [(20, 1000), (24, 1000), (50, 1000), (200, 300), (1000, 60)] {
-        let build = Build { requests, ..NOISY };
-        assert!(percent_failing(count, build, build) <= 5.0, "{requests} requests");
+fn an_unchanged_build_passes_95_percent_of_replays_of_150_requests() {
+    for (sigma, utilisation) in [(0.25, 0.0), (0.4, 0.0), (0.1, 0.5), (0.05, 0.7)] {
+        let build = Build { sigma, utilisation, ..REPLAY };
+        assert!(percent_failing(400, build, build) <= 5.0, "{sigma} {utilisation}");
     }
 }
 
 #[test]
-fn so_it_does_with_errors_varied_prompts_or_runs_of_unequal_size() {
-    let faulty = Build { requests: 50, error_rate: 0.1, broken_rate: 0.05, ..NOISY };
-    assert!(percent_failing(1000, faulty, faulty) <= 5.0);
-    let hanging = Build { hang_rate: 0.05, ..faulty };
-    assert!(percent_failing(1000, hanging, hanging) <= 5.0);
-    let cached = Build { hit_rate: 0.5, ..VARIED_PROMPTS };
-    assert!(percent_failing(500, cached, cached) <= 5.0);
-    let rare = Build { error_rate: 0.005, sigma: 0.1, ..NOISY };
-    assert!(percent_failing(200, Build { requests: 500, ..rare }, rare) <= 5.0);
+fn a_small_replay_can_decide() {
+    let build = Build { requests: 30, sigma: 0.1, utilisation: 0.3, ..REPLAY };
+    assert!(percent_failing(200, build, build) <= 10.0);
+    assert!(percent_failing(200, build, Build { slowdown: 1.3, ..build }) >= 99.0);
 }
 
 #[test]
-fn a_slowdown_of_70_percent_passes_at_most_35_percent_of_small_noisy_runs() {
-    assert!(percent_failing(1000, NOISY, Build { slowdown: 1.7, ..NOISY }) >= 65.0);
+fn queueing_alone_seldom_looks_like_a_regression() {
+    for trace in [None, Some(0)] {
+        let build = Build { trace, utilisation: 0.8, ..REPLAY };
+        let trials = trials(200, [build; 2], false);
+        assert!(percent_reaching(Verdict::Regression, &trials) <= 5.0, "{trace:?}");
+    }
+}
+
+#[test]
+fn an_unchanged_build_is_called_worse_at_most_5_percent_of_the_time() {
+    for (requests, count) in [(20, 1000), (24, 1000), (50, 1000), (200, 300), (1000, 60)] {
+        let build = Build { requests, ..NOISY };
+        assert!(percent_accused(count, build, build) <= 5.0, "{requests} requests");
+    }
+}
+
+#[test]
+fn so_it_is_with_errors_varied_prompts_or_runs_of_unequal_size() {
+    let faulty = Build { requests: 50, error_rate: 0.1, broken_rate: 0.05, ..NOISY };
+    assert!(percent_accused(1000, faulty, faulty) <= 5.0);
+    let hanging = Build { hang_rate: 0.05, ..faulty };
+    assert!(percent_accused(1000, hanging, hanging) <= 5.0);
+    let cached = Build { hit_rate: 0.5, ..VARIED_PROMPTS };
+    assert!(percent_accused(500, cached, cached) <= 5.0);
+    let rare = Build { error_rate: 0.005, sigma: 0.1, ..NOISY };
+    assert!(percent_accused(200, Build { requests: 500, ..rare }, rare) <= 5.0);
+}
+
+#[test]
+fn a_slowdown_of_70_percent_passes_at_most_1_percent_of_small_noisy_runs() {
+    assert!(percent_failing(1000, NOISY, Build { slowdown: 1.7, ..NOISY }) >= 99.0);
 }
 
 #[test]
@@ -209,7 +275,9 @@ fn too_few_samples_are_inconclusive_whatever_they_show() {
 }
 
 #[test]
-fn strict_rarely_passes_a_build_that_is_at_the_limit() {
+fn a_build_that_is_at_the_tolerance_rarely_passes() {
+    let build = Build { requests: 40, sigma: 0.5, ..NOISY };
+    assert!(percent_failing(400, build, Build { slowdown: 1.2, ..build }) >= 93.0);
     let build = Build { requests: 100, sigma: 0.2, ..NOISY };
     let trials = trials(400, [build, Build { slowdown: 1.1, ..build }], true);
     assert!(percent_reaching(Verdict::NotRuledOut, &trials) >= 93.0);
@@ -218,8 +286,8 @@ fn strict_rarely_passes_a_build_that_is_at_the_limit() {
 #[test]
 fn the_suggested_number_of_requests_settles_it() {
     let build = Build { requests: 40, sigma: 0.3, ..NOISY };
-    let needed = trials(51, [build; 2], false).into_iter().map(|changes| {
-        changes.iter().filter_map(|change| change.bound?.requests_needed).max().unwrap_or(0)
+    let needed = trials(51, [build; 2], true).into_iter().map(|changes| {
+        changes.iter().filter_map(|change| change.requests_needed).max().unwrap_or(0)
     });
     let mut needed: Vec<_> = needed.collect();
     needed.sort_unstable();

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::change::Change;
+use crate::record::Prefix;
 use crate::report::fingerprint::Overlap;
 use crate::report::metric::Metric;
 use crate::report::run::Run;
@@ -11,8 +12,11 @@ use crate::stats::{Confidence, Figure, MIN_SAMPLES, Ratio, Statistic, Summary};
 
 /// A workload that differs by a tenth can move a time by as much, which is the usual gate.
 const MIN_DIFFERENCE: f64 = 0.1;
-/// Clients that wait for each reply send less when the server slows, so the rate gets more room.
+/// On a log scale. The rate alone must differ by more than one that `in_flight` bears out.
 const MIN_RATE_DIFFERENCE: f64 = 0.3;
+/// A warm cache makes the prefill of new tokens at least this many times as quick.
+const MIN_WARM_SPEEDUP: f64 = 2.0;
+const MIN_NEW_PROMPTS: usize = 5;
 /// Where this many requests are expected, chance almost never brings none.
 const MIN_EXPECTED_REQUESTS: f64 = 10.0;
 
@@ -30,8 +34,9 @@ pub fn differences(baseline: &Run, current: &Run) -> Vec<WorkloadDifference> {
         ("prompts", "the prompts differ in length", prompts_differ(runs)),
         ("output_lengths", "the output lengths differ", shift(Figure::OutputTokens, runs)),
         ("cache_share", "the cache share differs", cache_share(runs)),
+        ("warm_cache", "one run may have begun with a warm cache", warm_cache(baseline, current)),
         ("token_source", "the token source differs", token_source(runs)),
-        ("load", "the load differs", shift(Figure::InFlight, runs).or_else(|| rate(runs))),
+        ("load", "the load differs", load(runs)),
         ("mix", "the mix of requests differs", mix(baseline, current)),
         ("broken_unknown", "broken replies are not compared", unchecked_for_broken(runs)),
         ("edited_copy", "the runs are not independent", edited_copy(baseline, current)),
@@ -100,12 +105,56 @@ fn token_source(runs: Runs) -> Option<String> {
     })
 }
 
-fn rate(runs: Runs) -> Option<String> {
+/// A slower server holds more requests at the same rate, or gets fewer from clients that wait for
+/// each reply. Only more load raises both the rate and the number of open requests.
+fn load(runs: Runs) -> Option<String> {
     let [from, to] = runs.map(|run| run.per_second(Some(run.counts.requests)));
     let rates = [from?, to?];
+    let [before, after] = runs.map(|run| run.figure(Figure::Duration).mean());
+    let rate = (rates[1] / rates[0]).ln();
+    // By Little's law.
+    let open = rate + (after? / before?).ln();
+    let in_flight = shift(Figure::InFlight, runs);
+    let least = if in_flight.is_some() { MIN_DIFFERENCE } else { MIN_RATE_DIFFERENCE };
     let enough = runs.iter().all(|run| run.counts.requests >= MIN_SAMPLES);
-    (enough && (rates[1] / rates[0]).ln().abs() >= MIN_RATE_DIFFERENCE.max(noise(runs)))
-        .then(|| describe_change("requests per second", rates.map(number)))
+    let is_more = rate.abs() >= least.max(noise(runs)) && open * rate.signum() >= least;
+    (enough && is_more).then(|| describe_change("requests per second", rates.map(number)))
+}
+
+/// A server that kept an earlier replay's prompts takes little time for tokens that are new to this
+/// run, and little more for many of them than for few.
+fn warm_cache(baseline: &Run, current: &Run) -> Option<String> {
+    let median = |mut values: Vec<f64>| {
+        values.sort_by(f64::total_cmp);
+        values.get(values.len() / 2).copied().filter(|_| values.len() >= MIN_NEW_PROMPTS)
+    };
+    let costs = [baseline, current].map(|run| {
+        let work = run.sequence.samples.iter().filter_map(|sample| sample.new_work);
+        let mut work =
+            Vec::from_iter(work.map(|(tokens, time)| (f64::from(tokens), f64::from(time))));
+        work.retain(|&(tokens, _)| tokens >= Prefix::SUBSTANTIAL_TOKENS as f64);
+        // The longest prompts show it best, since every prefill has a fixed cost.
+        work.sort_by(|a, b| b.0.total_cmp(&a.0));
+        work.truncate((work.len() / 4).max(MIN_NEW_PROMPTS));
+        median(work.iter().map(|(tokens, time)| time / tokens).collect())
+    });
+    let [before, after] = [costs[0]?, costs[1]?];
+    let steps = [baseline, current].map(|run| run.overall.figure(Figure::Tpot).percentile(50.0));
+    let step = steps[1].zip(steps[0]).map_or(1.0, |(after, before)| after / before);
+    let (which, speedup, by_step) = match after < before {
+        true => ("current run", before / after, step.recip()),
+        false => ("baseline", after / before, step),
+    };
+    // Where the server counts its hits, those say whether a cache is the reason.
+    let shares = [baseline, current].map(|run| run.overall.counts.cached_share());
+    let is_ruled_out =
+        shares[0].zip(shares[1]).is_some_and(|(a, b)| (a - b).abs() < MIN_DIFFERENCE / 2.0);
+    (speedup / by_step.max(1.0) >= MIN_WARM_SPEEDUP && !is_ruled_out).then(|| {
+        format!(
+            "the {which} processed tokens that it had not sent before {speedup:.1} times as fast; \
+             restart the server before each run"
+        )
+    })
 }
 
 fn unchecked_for_broken(runs: Runs) -> Option<String> {

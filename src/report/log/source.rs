@@ -64,18 +64,29 @@ impl LogSource {
         Ok(Self { name, bytes, location: Location::Copy(copy) })
     }
 
-    /// Whether `test` holds for any line. An error ends the search, and is left to `read` to report.
-    pub fn any_line(&self, bar: &ProgressBar, mut test: impl FnMut(&[u8]) -> bool) -> bool {
-        let Some(text) = self.open(bar).ok().and_then(|input| decode::utf8(input).ok()) else {
-            return false;
-        };
-        let mut lines = LineReader::new(text);
-        while matches!(lines.advance(), Ok(true)) {
-            if test(&lines.text) {
-                return true;
+    pub fn all(paths: &[PathBuf]) -> Result<Vec<Self>, ReportError> {
+        paths.iter().map(|path| Self::new(path)).collect()
+    }
+
+    /// Whether `test` holds for any line, which it gets with its number.
+    pub fn find_line(
+        &self,
+        bar: &ProgressBar,
+        mut test: impl FnMut(u64, &[u8]) -> bool,
+    ) -> Result<bool, ReportError> {
+        let unreadable = |source| ReportError::Read { name: self.name.clone(), source };
+        let mut lines = LineReader::new(decode::utf8(self.open(bar)?).map_err(unreadable)?);
+        while lines.advance().map_err(unreadable)? {
+            if test(lines.number, &lines.text) {
+                return Ok(true);
             }
         }
-        false
+        Ok(false)
+    }
+
+    /// An error ends the search, and is left to `read` to report.
+    pub fn any_line(&self, bar: &ProgressBar, mut test: impl FnMut(&[u8]) -> bool) -> bool {
+        self.find_line(bar, |_, line| test(line)).unwrap_or(false)
     }
 
     fn open(&self, bar: &ProgressBar) -> Result<impl Read, ReportError> {

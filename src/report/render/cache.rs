@@ -29,15 +29,24 @@ pub(super) fn section(cache: &CacheReport) -> Option<Section> {
             percent(reached),
             percent(possible)
         ),
+        (None, Some(possible)) if let Some(counted) = overall.overall_share() => format!(
+            "By the engine's own counters, {} of its input tokens came from the cache. About {} \
+             could have.",
+            percent(counted),
+            percent(possible)
+        ),
         (None, Some(possible)) => format!(
-            "About {} of the input tokens could have come from the cache. The server does not \
-             report how many did.",
+            "About {} of the input tokens could have come from the cache. The replies do not say \
+             how many did; for vLLM and SGLang, --engine-metrics reads that from the engine.",
             percent(possible)
         ),
         _ if misses.is_empty() => return None,
         _ => "The server reports no input tokens, so the cost of these misses is unknown.".into(),
     };
     let mut blocks = vec![Block::Paragraph(Tone::Plain, shares)];
+    blocks.extend(cache.cache_tokens.map(|tokens| {
+        Block::Paragraph(Tone::Plain, format!("The engine's cache holds {} tokens.", count(tokens)))
+    }));
     if !misses.is_empty() {
         let rows = misses.iter().map(|miss| {
             vec![
@@ -111,6 +120,8 @@ pub(super) fn to_json(cache: &CacheReport) -> Value {
         json!({"from_seconds": from, "requests": class.requests, "hits": class.hits})
     });
     let mut entry = totals(&cache.overall);
+    entry["reached_share"] = json!(cache.overall.overall_share());
+    entry["cache_tokens"] = json!(cache.cache_tokens);
     entry["by"] = Value::from_iter(breakdowns);
     entry["by_idle_time"] = by_idle_time.collect();
     entry

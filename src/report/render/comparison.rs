@@ -89,6 +89,7 @@ pub(super) fn title(compared: Compared) -> String {
         }
         Compared::Metric(Metric::Ratio(ratio)) => ratio.title().into(),
         Compared::GeometricMean(figure) => format!("{} geometric mean", figure.title()),
+        Compared::Paired(figure) => format!("{}, request by request", figure.title()),
         Compared::AdjustedTtft(Adjustment::PromptLength) => "TTFT at equal prompt length".into(),
         Compared::AdjustedTtft(Adjustment::UncachedLength) => {
             "TTFT at equal uncached length".into()

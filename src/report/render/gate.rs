@@ -8,6 +8,9 @@ use crate::report::run::Run;
 use crate::stats::{Confidence, MIN_SAMPLES};
 
 pub(super) fn failures(comparison: &Comparison, current: &Run) -> Vec<String> {
+    let tolerance = percentage(comparison.gate.as_ref().map_or(0.0, RegressionGate::tolerance));
+    let objections = (comparison.objections.iter())
+        .map(|objection| format!("{}: {}", objection.verdict.name(), objection.message));
     let failures = comparison.changes().filter_map(|(group, change)| {
         let place = group.map(|group| format!(" for {}", current.groups.title(group)));
         let name = format!("{}{}", change.compared, place.unwrap_or_default());
@@ -17,9 +20,9 @@ pub(super) fn failures(comparison: &Comparison, current: &Run) -> Vec<String> {
             .map(|(amount, interval)| format!("{amount} ({interval}), "));
         let size = format!("{}from {before} to {after}", size.unwrap_or_default());
         Some(match change.verdict? {
-            Verdict::Pass => return None,
+            Verdict::Pass | Verdict::Incomplete => return None,
             Verdict::NotRuledOut => {
-                format!("{name} is inconclusive: --strict needs the limit to be ruled out")
+                format!("{name} is inconclusive: a regression of {tolerance} is not ruled out")
             }
             Verdict::TooFewSamples => {
                 format!("{name} is inconclusive: too few samples ({})", samples(change))
@@ -34,7 +37,17 @@ pub(super) fn failures(comparison: &Comparison, current: &Run) -> Vec<String> {
             Verdict::Regression => format!("{name} is a regression: {size}"),
         })
     });
-    failures.collect()
+    let settling = comparison.requests_needed().filter(|_| {
+        let is_open = |verdict| verdict > Verdict::Pass && verdict < Verdict::Regression;
+        comparison.verdict().is_some_and(is_open)
+    });
+    let settling =
+        settling.map(|it| format!("About {} requests in each run would settle it.", count(it)));
+    objections.chain(failures).chain(settling).collect()
+}
+
+fn percentage(share: f64) -> String {
+    format!("{}%", (share * 1e6).round() / 1e4)
 }
 
 fn describe_bound((compared, bound): (Compared, UpperBound)) -> String {
@@ -48,7 +61,7 @@ fn describe_bound((compared, bound): (Compared, UpperBound)) -> String {
     }
 }
 
-/// What the samples leave possible, and how many more would settle it.
+/// What the samples leave possible.
 fn uncertainty(comparison: &Comparison) -> Vec<String> {
     let limit = comparison.gate.as_ref().map_or(0.0, |gate| gate.limit);
     let figures = comparison.largest_bound(false);
@@ -73,14 +86,6 @@ fn uncertainty(comparison: &Comparison) -> Vec<String> {
         let [before, after] = values(change).map(or_dash);
         format!("{} went from {before} to {after}, which may be chance.", change.compared)
     }));
-    if let Some(requests) = comparison.requests_needed() {
-        lines.push(format!("About {} requests in each run would settle it.", count(requests)));
-    } else if comparison.verdict() == Some(Verdict::Pass)
-        && risen.is_empty()
-        && bounds.iter().all(|(_, bound)| bound.worsening <= limit)
-    {
-        lines.push("That is within the limit, so no more requests are needed to settle it.".into());
-    }
     lines
 }
 
@@ -89,15 +94,17 @@ pub(super) fn conclusion(comparison: &Comparison, current: &Run) -> Option<Secti
     let warnings = comparison.differences.iter().map(|difference| &difference.message);
     let mut blocks: Vec<_> =
         warnings.map(|text| Block::Paragraph(Tone::Warning, format!("Warning: {text}"))).collect();
-    let Some(RegressionGate { entries, limit, strict }) = &comparison.gate else {
+    let Some(gate @ RegressionGate { entries, limit, strict }) = &comparison.gate else {
         return (!blocks.is_empty())
             .then(|| Section { title: "The workloads differ".into(), blocks });
     };
     let verdict = comparison.verdict()?;
-    let limit = format!("{}%", (limit * 1e6).round() / 1e4);
+    let (limit, tolerance) = (percentage(*limit), percentage(gate.tolerance()));
     let mut lines = failures(comparison, current);
     if verdict == Verdict::Pass {
-        lines.push(format!("No gated figure was shown to be worse by {limit}."));
+        lines.push(format!(
+            "No gated figure was shown to be worse by {limit}, and {tolerance} is ruled out."
+        ));
     } else if comparison.overall.iter().any(|change| change.verdict == Some(Verdict::TooFewSamples))
     {
         lines.push(format!(
@@ -111,6 +118,11 @@ pub(super) fn conclusion(comparison: &Comparison, current: &Run) -> Option<Secti
             uncertainty(comparison).into_iter().map(|line| Block::Paragraph(Tone::Plain, line)),
         );
     }
+    blocks.extend(comparison.pairs.map(|pairs| {
+        let text =
+            format!("The runs replay one trace, so {} requests are paired.", count(pairs as u64));
+        Block::Paragraph(Tone::Faint, text)
+    }));
     let names: Vec<_> = entries.iter().map(ToString::to_string).collect();
     let mode = if *strict { ", with --strict" } else { "" };
     blocks

@@ -3,9 +3,10 @@
 use serde_json::{Value, json};
 
 use super::summary::range;
-use super::units::{self, count, number, or_dash, percent};
+use super::units::{self, count, number, percent};
 use super::{Block, Cell, Section, Table, Tone};
-use crate::report::headroom::{Headroom, LoadLevel};
+use crate::report::headroom::{Headroom, LoadLevel, RateLimit};
+use crate::stats::MIN_SAMPLES;
 
 fn load(level: &LoadLevel) -> String {
     range((level.range.0.into(), level.range.1.into()))
@@ -35,57 +36,57 @@ pub(super) fn section(headroom: &Headroom) -> Section {
     let mut blocks = vec![Table::block(&header, rows)];
     blocks
         .extend(conclusions(headroom).into_iter().map(|text| Block::Paragraph(Tone::Plain, text)));
-    let method = "~ The rates are estimates for one upstream that stays at that load. A request \
+    let method = "~ The table's rates are estimates for one upstream at that load. A request \
                   that failed or was cancelled is not within the objectives.";
     blocks.push(Block::Paragraph(Tone::Faint, method.into()));
-    Section { title: "Capacity within the objectives".into(), blocks }
+    Section { title: "Headroom".into(), blocks }
+}
+
+/// The rate to plan with, and what limits it.
+fn verdict(headroom: &Headroom) -> [String; 2] {
+    let seconds = |seconds: f64| units::time(seconds * 1e6);
+    let sustained = match &headroom.sustained {
+        Some(level) => format!(
+            "The server sustained {} requests/s within the objectives, for {} in all.",
+            number(level.completed_per_second()),
+            seconds(level.seconds)
+        ),
+        None if headroom.has_stretches => "No rate was sustained within the objectives.".into(),
+        None => format!(
+            "The run is too short to show a sustained rate, which takes {} and {MIN_SAMPLES} requests.",
+            seconds(headroom.throughput.least_seconds())
+        ),
+    };
+    let limit = match &headroom.limit {
+        Some(RateLimit { load, missed }) => {
+            let at = load.map_or("higher loads".into(), |it| format!("{} requests/s", number(it)));
+            match &missed[..] {
+                [] => format!("At {at}, requests arrived faster than they ended."),
+                _ if load.is_none() && headroom.held_up_to().is_none() => {
+                    format!("{} gave way at the lowest load.", missed.join(" and "))
+                }
+                _ => format!("At {at}, {} gave way.", missed.join(" and ")),
+            }
+        }
+        None if headroom.sustained.is_some() => {
+            "The traffic never reached the limit, so that is a lower bound.".into()
+        }
+        None => "The headroom is unknown.".into(),
+    };
+    [sustained, limit]
 }
 
 fn conclusions(headroom: &Headroom) -> Vec<String> {
-    let rate = |level: &LoadLevel| or_dash(level.requests_per_second().map(number));
-    let (missed_below, missed_above) = headroom.others(false);
-    let mut lines = Vec::new();
-    if let Some(level) = headroom.held_up_to() {
-        let most = count(level.range.1.into());
-        lines.push(format!(
-            "The objectives held up to {most} in flight, at about {} requests/s.",
-            rate(level)
-        ));
-    }
-    let has_higher_load =
-        headroom.held_up_to().map(|level| level.range.1) < headroom.peak.map(|peak| peak.0);
-    lines.push(match (headroom.held_up_to(), missed_above.first()) {
-        (None, None) => "No level of load has enough requests to judge.".into(),
-        (None, Some(_)) => {
-            "The objectives were missed at every level of load that could be judged.".into()
-        }
-        (Some(_), Some(level)) => format!("They were missed from {} in flight.", load(level)),
-        (Some(_), None) if has_higher_load => {
-            "Higher loads had too few requests to judge, so the limit is unknown.".into()
-        }
-        (Some(_), None) => {
-            "The traffic never reached the limit, so the headroom is unknown.".into()
-        }
-    });
-    if let Some(level) = missed_below.first() {
-        lines.push(format!(
-            "They were also missed at {} in flight, so load is not the only cause.",
-            load(level)
-        ));
-    }
-    if let Some(level) = headroom.others(true).1.first() {
-        lines.push(format!(
-            "They were met again at {} in flight, so that limit is uncertain.",
-            load(level)
-        ));
-    }
-    if let Some(level) = headroom.highest_throughput() {
-        lines.push(format!(
-            "Throughput was highest at {} in flight, with about {} requests/s.",
-            load(level),
-            rate(level)
-        ));
-    }
+    let mut lines = Vec::from(verdict(headroom));
+    lines.extend(headroom.held_up_to().map(|level| {
+        format!("The objectives held up to {} in flight.", count(level.range.1.into()))
+    }));
+    lines.extend(
+        headroom.first_missed().map(|it| format!("They were missed at {} in flight.", load(it))),
+    );
+    lines.extend(headroom.met_again().map(|level| {
+        format!("They were met again at {} in flight, so load is not the only cause.", load(level))
+    }));
     lines.extend(headroom.peak.map(|(peak, at)| {
         format!("The peak load was {} in flight, at {}.", count(peak.into()), units::instant(at))
     }));
@@ -104,12 +105,14 @@ pub(super) fn json(headroom: &Headroom) -> Value {
             "met": level.is_met(),
         })
     });
-    let first_missed = headroom.others(false).1.first().map(|level| level.range.0);
+    let first_missed = headroom.first_missed().map(|level| level.range.0);
     json!({
         "levels": levels.collect::<Value>(),
         "held_up_to": headroom.held_up_to().map(|level| level.range.1),
         "missed_from": first_missed,
-        "limit_reached": first_missed.is_some(),
+        "requests_per_second": headroom.sustained.as_ref().map(|it| it.completed_per_second()),
+        "gave_way": headroom.limit.as_ref().map_or(&[][..], |limit| &limit.missed),
+        "limit_reached": headroom.limit.is_some(),
         "peak_in_flight": headroom.peak.map(|(peak, _)| peak),
         "peak_at": headroom.peak.map(|(_, at)| format!("{at:.6}")),
         "text": conclusions(headroom).join(" "),

@@ -73,7 +73,10 @@ fn describe<M: SerializeMap>(run: &Run, map: &mut M) -> Result<(), M::Error> {
         "by_in_flight": classes(&run.capacity.by_in_flight, true),
     });
     map.serialize_entry("time", &super::time::json(&run.overall.counts))?;
-    map.serialize_entry("overall", &summary(&run.overall))?;
+    let mut overall = summary(&run.overall);
+    overall["cache_share"] =
+        json!(run.overall.counts.cached_share().or(run.cache.overall.overall_share()));
+    map.serialize_entry("overall", &overall)?;
     map.serialize_entry("groups", &LazyList(groups))?;
     map.serialize_entry("by", &run.groups.key.name)?;
     map.serialize_entry("capacity", &capacity)?;
@@ -207,6 +210,8 @@ fn compare(comparison: &Comparison, current: &Run) -> impl Serialize {
         "verdict": comparison.verdict().map(|verdict| verdict.name()),
         "changes": comparison.overall.iter().map(change).collect::<Value>(),
         "time": super::time::difference_json(&comparison.baseline.overall.counts, &current.overall.counts),
+        "pairs": comparison.pairs,
+        "objections": comparison.objections,
         "warnings": comparison.differences,
     });
     WithGroups { rest, groups: LazyList(groups) }
@@ -240,6 +245,6 @@ fn change(change: &Change) -> Value {
             _ => None,
         },
         "not_ruled_out": change.bound.map(|bound| bound.worsening),
-        "requests_needed": change.bound.and_then(|bound| bound.requests_needed),
+        "requests_needed": change.requests_needed,
     })
 }

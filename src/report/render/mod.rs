@@ -18,6 +18,7 @@ pub mod time;
 pub mod turns;
 pub mod units;
 pub mod unlisted;
+pub mod what_if;
 
 use super::Report;
 use crate::record::{Micros, Part};

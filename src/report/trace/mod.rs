@@ -1,6 +1,5 @@
 //! `streamtap export`: turns request logs into traces for other tools.
 
-mod blocks;
 mod mooncake;
 mod perfetto;
 mod replay;
@@ -51,6 +50,15 @@ pub struct ExportArgs {
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     block_size: Option<u32>,
 
+    /// Divide the gaps between arrivals by this, so that 2 replays twice the traffic
+    #[arg(long, value_name = "X", value_parser = parse_speed)]
+    speed: Option<f64>,
+
+    /// The tokenizer for the printed command: a Hugging Face repository or a local directory
+    /// [default: the model's name]
+    #[arg(long, value_name = "NAME")]
+    tokenizer: Option<String>,
+
     #[command(flatten)]
     filters: FilterArgs,
 }
@@ -67,6 +75,13 @@ enum TraceFormat {
     Jsonl,
 }
 
+fn parse_speed(text: &str) -> Result<f64, &'static str> {
+    let speed = text.trim().trim_end_matches(['x', 'X']).parse().ok();
+    speed
+        .filter(|it| (0.001..=1000.0).contains(it))
+        .ok_or("write a factor from 0.001 to 1000, like 2")
+}
+
 pub fn export(args: &ExportArgs) -> ExitCode {
     args.run().map_or_else(|error| error.exit(), |()| ExitCode::SUCCESS)
 }
@@ -81,11 +96,17 @@ impl ExportArgs {
             let why = "--output would overwrite a request log; give the trace a file of its own";
             return Err(ReportError::Usage(why.into()));
         }
+        if self.speed.is_some() && matches!(self.format, TraceFormat::Perfetto | TraceFormat::Jsonl)
+        {
+            let why = "--speed is for the formats that are replayed: mooncake and weka";
+            return Err(ReportError::Usage(why.into()));
+        }
+        let tokenizer = self.tokenizer.as_deref();
         match self.format {
             TraceFormat::Mooncake => {
                 let replay = self.read_replay(mooncake::BLOCK_SIZE)?;
                 write_to(self.output(), |out| mooncake::write(&replay, out))?;
-                summary::print(&replay, mooncake::instructions(&replay, self.output()));
+                summary::print(&replay, mooncake::instructions(&replay, self.output()), tokenizer);
             }
             TraceFormat::Perfetto => {
                 let mut rows = Vec::new();
@@ -98,7 +119,7 @@ impl ExportArgs {
             TraceFormat::Jsonl => self.write_records()?,
             TraceFormat::Weka => {
                 let replay = self.read_replay(weka::BLOCK_SIZE)?;
-                summary::print(&replay, weka::write(&replay, self.output())?);
+                summary::print(&replay, weka::write(&replay, self.output())?, tokenizer);
             }
         }
         Ok(())
@@ -142,7 +163,8 @@ impl ExportArgs {
             builder.add(&record, selected);
             Ok(())
         })?;
-        let replay = builder.finish(self.block_size.unwrap_or(default_block_size));
+        let mut replay = builder.finish(self.block_size.unwrap_or(default_block_size));
+        replay.speed = self.speed.unwrap_or(1.0);
         if replay.requests().next().is_none() {
             let reason = format!("none can be replayed. {}", summary::left_out(&replay).join(" "));
             return Err(ReportError::NoMatch { name, reason });

@@ -28,7 +28,7 @@ pub fn write(replay: &Replay, out: &mut dyn Write) -> io::Result<()> {
     for (request, prompt) in replay.requests() {
         let micros = request.start.abs_diff(*first_start.get_or_insert(request.start));
         let line = Line {
-            timestamp: (micros + 500) / 1000,
+            timestamp: (micros as f64 / 1e3 / replay.speed).round() as u64,
             input_length: request.input,
             output_length: request.output,
             hash_ids: replay.tree.block_ids(prompt, request.input.div_ceil(replay.block_size)),

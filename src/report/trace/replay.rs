@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::hash::{BuildHasher, RandomState};
 
-use super::blocks::{PrefixTree, PromptId};
+use crate::diagnosis::{PrefixTree, PromptId};
 use crate::record::{Finish, Micros, Modality, Note, Outcome, Record, SpanId};
 use crate::stats::{finish, is_exact};
 use crate::text::clip;
@@ -91,6 +91,8 @@ pub struct ReplayBuilder {
 #[derive(Default)]
 pub struct Replay {
     pub block_size: u32,
+    /// What the gaps between arrivals are divided by.
+    pub speed: f64,
     pub models: Vec<Model>,
     pub omissions: BTreeMap<Omission, u64>,
     pub estimations: BTreeMap<Estimation, u64>,

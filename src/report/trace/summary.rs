@@ -1,7 +1,7 @@
 //! Says what a replay trace holds, what it lacks, and how to replay it.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::replay::{Estimation, MAX_REQUESTS, Omission, Replay};
 use crate::report::diagnostic::print_diagnostic;
@@ -21,7 +21,7 @@ pub struct Instructions {
     pub takes_any_block_size: bool,
 }
 
-pub fn print(replay: &Replay, instructions: Instructions) {
+pub fn print(replay: &Replay, instructions: Instructions, tokenizer: Option<&str>) {
     let (mut requests, mut input, mut shared, mut streamed) = (0, 0.0, 0.0, false);
     for (request, prompt) in replay.requests() {
         requests += 1;
@@ -60,13 +60,16 @@ pub fn print(replay: &Replay, instructions: Instructions) {
     )];
     lines.extend(left_out(replay));
     lines.extend(replay.estimations.iter().filter_map(|(&kind, &n)| length_estimate(kind, n)));
-    lines.push("To replay it, point --url at a streamtap in front of the server under test. If the model's".into());
-    lines.push(
-        "name is not a Hugging Face repository, add --tokenizer with one, or with a directory."
-            .into(),
-    );
+    lines
+        .push("To replay it, point --url at a streamtap in front of the server under test.".into());
+    if tokenizer.is_none() {
+        let advice = "If the model's name is not a Hugging Face repository, export again with \
+                      --tokenizer and one, or a directory.";
+        lines.push(advice.into());
+    }
+    let (preparation, tokenizer) = tokenizer_options(tokenizer, model);
     lines.push(format!(
-        "  aiperf profile {} --url http://127.0.0.1:8400 --endpoint-type chat{} {} {} \
+        "  {preparation}aiperf profile {}{tokenizer} --url http://127.0.0.1:8400 --endpoint-type chat{} {} {} \
          --extra-inputs ignore_eos:true --use-legacy-max-tokens --use-server-token-count \
          --no-gpu-telemetry --no-server-metrics",
         option("--model", model),
@@ -78,6 +81,23 @@ pub fn print(replay: &Replay, instructions: Instructions) {
         // With stderr gone, there is nowhere left to say so.
         let _ = writeln!(io::stderr(), "{}", printable(&line));
     }
+}
+
+/// What goes before the command, and its option. aiperf 0.13 takes a directory for fewer than ten
+/// requests only, so a directory is linked into a cache of its own under a repository's name.
+fn tokenizer_options(tokenizer: Option<&str>, model: &str) -> (String, String) {
+    let path = Path::new(tokenizer.unwrap_or(model)).canonicalize().ok();
+    let Some(directory) = path.filter(|path| path.is_dir()) else {
+        let flag = tokenizer.map(|name| format!(" {}", option("--tokenizer", name)));
+        return (String::new(), flag.unwrap_or_default());
+    };
+    let preparation = format!(
+        "hub=$(mktemp -d) && repo=$hub/models--local--tokenizer && \
+         mkdir -p \"$repo/refs\" \"$repo/snapshots\" && printf local >\"$repo/refs/main\" && \
+         ln {} \"$repo/snapshots/local\" && HF_HUB_CACHE=$hub HF_HUB_OFFLINE=1 ",
+        option("-s", directory.display())
+    );
+    (preparation, " --tokenizer local/tokenizer".into())
 }
 
 pub fn left_out(replay: &Replay) -> Vec<String> {

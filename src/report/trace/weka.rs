@@ -9,9 +9,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::blocks::PromptId;
 use super::replay::{Replay, TraceRequest};
 use super::summary::Instructions;
+use crate::diagnosis::PromptId;
 use crate::record::{Finish, Micros};
 use crate::report::destination::write_to;
 use crate::report::error::ReportError;
@@ -151,14 +151,14 @@ fn write_session(
             *id = *local_ids.entry(*id).or_insert(next);
         }
         WekaRequest {
-            t: request.start.abs_diff(session[0].0.start) as f64 / 1e6,
+            t: request.start.abs_diff(session[0].0.start) as f64 / 1e6 / replay.speed,
             r#type: if request.streamed { "s" } else { "n" },
             model: &replay.models[request.model].name,
             r#in: request.input,
             out: request.output,
             hash_ids,
             api_time: seconds(request.duration),
-            think_time: request.think_time.map(seconds),
+            think_time: request.think_time.map(|time| seconds(time) / replay.speed),
             ttft: request.ttft.filter(|_| request.streamed).map(seconds),
             stop: match request.finish {
                 Some(Finish::ToolCalls) => Some("tool_use"),

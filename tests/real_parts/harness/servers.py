@@ -24,6 +24,7 @@ class LlamaServer(Service):
         reasoning: bool = True,
         extra: Mapping[str, object] | None = None,
         switches: Sequence[str] = (),
+        metrics: bool = True,
     ) -> None:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
@@ -46,7 +47,7 @@ class LlamaServer(Service):
             }
         options |= extra or {}
         words = [str(word) for option in options.items() for word in option]
-        switches = ["--offline", "--metrics", "--slots", *switches]
+        switches = ["--offline", "--slots", *["--metrics"] * metrics, *switches]
         super().__init__([install.program("llama-server"), *words, *switches], folder)
         self.wait_until_serving(f"{self.url}/health")
 

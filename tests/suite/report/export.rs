@@ -148,3 +148,14 @@ fn bad_input_gets_the_same_messages_as_from_report() {
         assert_eq!(logs.output("export", &format!("log --format mooncake {arguments}")).status, 2);
     }
 }
+
+#[test]
+fn speed_divides_the_gaps_between_arrivals() {
+    let logs = Logs::new(steady(3, 100));
+    let trace = logs.output("export", "log --format mooncake --speed 2.5").stdout;
+    let lines: Value = trace.lines().map(|it| serde_json::from_str::<Value>(it).unwrap()).collect();
+    assert_eq!(each(&lines, "/timestamp"), json!([0, 400, 800]));
+    for arguments in ["mooncake --speed 0", "mooncake --speed nan", "jsonl --speed 2"] {
+        assert_eq!(logs.output("export", &format!("log --format {arguments}")).status, 2);
+    }
+}

@@ -1,5 +1,7 @@
 //! Comparisons of two runs, and the gate.
 
+use streamtap::unstable::record::{Prefix, PrefixVerdict};
+
 use super::*;
 
 #[test]
@@ -36,13 +38,19 @@ fn the_gate_fails_only_on_large_and_certain_changes() {
 #[test]
 fn a_different_workload_is_pointed_out() {
     type Change = fn(&mut Record);
-    let changes: [(&[&str], Change); 7] = [
+    let changes: [(&[&str], Change); 8] = [
         (&[], |record| record.input_tokens = Some(310)),
         (&["prompts"], |record| record.input_tokens = Some(600)),
         (&["output_lengths"], |record| record.output_tokens = Some(30)),
         (&["cache_share"], |record| record.cached_input_tokens = Some(200)),
         (&["token_source"], |record| record.token_source = Some(TokenSource::Events)),
-        (&["load"], |record| record.in_flight = 8),
+        // Slowness alone raises the number in flight.
+        (&[], |record| (record.in_flight, record.duration_ms) = (8, Micros::from_millis(8000))),
+        (&["load"], |record| {
+            let early = (record.start.as_second() % 60) as u64 * 875;
+            record.start = record.start.checked_sub(Duration::from_millis(early)).unwrap();
+            record.in_flight = 8;
+        }),
         (&["mix"], |record| record.request_model = Some("other".into())),
     ];
     for (kinds, change) in changes {
@@ -54,10 +62,18 @@ fn a_different_workload_is_pointed_out() {
 }
 
 #[test]
-fn a_small_model_that_one_run_lacks_is_pointed_out() {
+fn a_run_that_lacks_a_small_model_does_not_pass() {
     let small = steady(20, 100).map(|r| Record { request_model: Some("small".into()), ..r });
     let logs = Logs::new(steady(500, 100)).with("old", steady(480, 100).chain(small));
     assert!(logs.run("log --baseline old").stdout.contains("model small went from 4.0% to 0"));
+    for by in ["model", "api"] {
+        let gated = logs.run(&format!("log --baseline old --max-regression 10% --by {by}"));
+        assert!(
+            gated.status == 1 && gated.stdout.contains("lacks model small"),
+            "{}",
+            gated.stdout
+        );
+    }
 }
 
 #[test]
@@ -95,7 +111,8 @@ fn two_builds_in_one_log_are_compared_and_each_has_its_own_warm_up() {
     for (arguments, requests, verdict) in [
         ("--where proxy=slow", [60, 60], "regression"),
         ("--where proxy=same --skip-warmup 10", [50, 50], "pass"),
-        ("--where model=m", [60, 120], "regression"),
+        // An hour of slow requests and an hour of usual ones are little more than two samples.
+        ("--where model=m", [60, 120], "inconclusive"),
     ] {
         let report = logs
             .json(&format!("- --baseline-where proxy=current --max-regression 10% {arguments}"));
@@ -106,18 +123,19 @@ fn two_builds_in_one_log_are_compared_and_each_has_its_own_warm_up() {
 }
 
 #[test]
-fn a_pass_says_what_it_cannot_rule_out_and_strict_demands_it() {
-    let spread = |count: u64, scale: u64| (0..count).map(move |n| request(n, scale * (1 + n % 8)));
+fn a_pass_must_rule_out_twice_the_limit_or_with_strict_the_limit() {
+    let spread =
+        |count: u64, scale: u64| (0..count).map(move |n| request(n, scale * (1 + n * 3 % 8)));
     let logs = Logs::new(spread(24, 100))
         .with("old", spread(24, 100))
         .with("slower", spread(24, 160))
         .with("many", spread(1000, 100))
         .with("many-old", spread(1000, 100));
     for (runs, verdict, text) in [
-        ("log --baseline old", "pass", "requests in each run would settle it"),
+        ("log --baseline old", "inconclusive", "requests in each run would settle it"),
         ("log --baseline old --strict", "inconclusive", "cannot rule out a slowdown of up to 38"),
         ("slower --baseline old", "inconclusive", "probably worse, by +60.0%"),
-        ("many --baseline many-old --strict", "pass", "no more requests are needed"),
+        ("many --baseline many-old --strict", "pass", "10% is ruled out"),
     ] {
         let Output { status, stdout, .. } = logs.run(&format!("{runs} --max-regression 10%"));
         assert!(
@@ -161,4 +179,80 @@ fn a_rise_from_zero_is_a_regression() {
     let logs = Logs::new(queued(40)).with("old", queued(0));
     let output = logs.run("log --baseline old --max-regression 10% --gate queue");
     assert!(output.stdout.contains("queue.mean is a regression: from 0"), "{}", output.stdout);
+}
+
+/// One trace's requests, whose TTFT follows their very different sizes.
+fn replay(count: u64, ttft: impl Fn(u64, u64) -> u64) -> impl Iterator<Item = Record> {
+    (0..count).map(move |n| {
+        let tokens = 300 + fastrand::Rng::with_seed(n).u64(..20_000);
+        let prefix = Prefix { reusable_tokens: Some(0), ..Prefix::new(PrefixVerdict::New) };
+        Record { input_tokens: Some(tokens), prefix: Some(prefix), ..request(n, ttft(n, tokens)) }
+    })
+}
+
+#[test]
+fn replays_of_one_trace_are_paired_and_must_be_whole() {
+    let usual = |n: u64, tokens: u64| 20 + tokens / 40 + n % 3;
+    let logs = Logs::new(replay(100, usual))
+        .with("same", replay(100, |n, tokens| usual(n + 1, tokens)))
+        .with("cut", replay(40, usual))
+        .with(
+            "tail",
+            replay(100, |n, tokens| usual(n, tokens) + if n % 16 == 7 { 900 } else { 0 }),
+        );
+    for (runs, status, objections) in [
+        ("same --baseline log", 0, json!([])),
+        ("cut --baseline log", 1, json!(["ended_early"])),
+        ("log --baseline cut", 1, json!(["ended_early"])),
+        ("cut --baseline log --allow-inconclusive", 0, json!(["ended_early"])),
+        ("tail --baseline log", 1, json!(["worse_tail"])),
+    ] {
+        let output = logs.run(&format!("{runs} --max-regression 25% --json"));
+        let comparison = &serde_json::from_str::<Value>(&output.stdout).unwrap()["comparison"];
+        assert!(comparison["pairs"].is_u64(), "{runs}");
+        assert_eq!((output.status, each(&comparison["objections"], "/kind")), (status, objections));
+    }
+}
+
+#[test]
+fn allowing_an_inconclusive_gate_allows_no_regression() {
+    let logs =
+        Logs::new(steady(200, 2000)).with("old", steady(200, 1000)).with("few", steady(5, 1000));
+    let gate = "--baseline old --max-regression 10% --allow-inconclusive";
+    assert_eq!(logs.run(&format!("log {gate}")).status, 1);
+    let few = logs.run(&format!("few {gate}"));
+    assert!(few.status == 0 && few.stdout.contains("About 20 requests"), "{}", few.stdout);
+}
+
+#[test]
+fn a_warm_cache_is_pointed_out_without_a_cached_count() {
+    let logs =
+        Logs::new(replay(60, |_, _| 25)).with("cold", replay(60, |_, tokens| 20 + tokens / 40));
+    for (runs, which) in
+        [("log --baseline cold", "current run"), ("cold --baseline log", "baseline")]
+    {
+        let warning = &logs.json(runs)["comparison"]["warnings"][0];
+        assert_eq!(warning["kind"], "warm_cache");
+        assert!(warning["message"].as_str().unwrap().contains(which), "{warning}");
+    }
+}
+
+#[test]
+fn a_report_that_fails_replaces_an_earlier_page_and_nothing_else() {
+    let logs = Logs::new(steady(30, 100)).with("empty", []);
+    let read = |name| fs::read_to_string(logs.0.path().join(name)).unwrap();
+    for (arguments, why) in [
+        ("empty", "has no records"),
+        ("absent", "cannot read absent"),
+        ("log --where model=other", "no records of log match"),
+        ("log --slo nonsense", "invalid value"),
+    ] {
+        assert_eq!(logs.run("log --slo ttft.max<1s --html page").status, 0);
+        assert!(read("page").contains("Verdict: passed"));
+        assert_ne!(logs.run(&format!("{arguments} --html page")).status, 0);
+        assert!(read("page").contains("Verdict: failed") && read("page").contains(why), "{why}");
+    }
+    let log = read("log");
+    logs.run("empty --html log --no-such-flag");
+    assert_eq!(read("log"), log);
 }

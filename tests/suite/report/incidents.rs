@@ -69,3 +69,23 @@ fn the_queue_is_found_without_the_engines_own_times() {
         assert!((estimate / truth - 1.0).abs() <= 0.1, "{name}: {estimate} for {truth}");
     }
 }
+
+#[test]
+#[ignore = "needs the logs in STREAMTAP_INCIDENTS"]
+fn equal_replays_pass_and_a_cut_or_queued_one_does_not() {
+    let logs = Logs::new(records("replay-default-a"))
+        .with("equal", records("replay-default-b"))
+        .with("cut", records("replay-default-b").into_iter().take(40))
+        .with("queued", records("replay-4-slots"));
+    let status = |run| logs.run(&format!("{run} --baseline log --max-regression 15%")).status;
+    assert_eq!(["equal", "cut", "queued"].map(status), [0, 1, 1]);
+}
+
+#[test]
+#[ignore = "needs the logs in STREAMTAP_INCIDENTS"]
+fn a_growing_backlog_shows_no_headroom() {
+    let report = Logs::new(records("dynamo-growing-backlog")).json("log --slo ttft.p95<2s");
+    assert_eq!(report["headroom"]["requests_per_second"], Value::Null);
+    let rates = each(&report["headroom"]["levels"], "/requests_per_second");
+    assert!(rates.as_array().unwrap().iter().all(|rate| rate.as_f64() < Some(44.0)), "{rates}");
+}

@@ -11,6 +11,7 @@ mod merging;
 mod objectives;
 mod pauses;
 mod views;
+mod what_if;
 
 use std::fs::{self, File};
 use std::process::{Command, Stdio};

@@ -179,32 +179,65 @@ fn headroom_says_up_to_what_load_the_objectives_held() {
     let headroom = &logs.json("log --slo ttft.p95<1s")["headroom"];
     assert_eq!(each(&headroom["levels"], "/met"), json!([true, true, false, null]));
     assert_eq!(each(&headroom["levels"], "/goodput_share"), json!([1.0, 1.0, 0.0, 1.0]));
-    let busy = &headroom["levels"][2];
-    assert_eq!([&busy["requests_per_second"], &busy["output_tokens_per_second"]], [16.0, 960.0]);
+    // Little's law would give 16, but no more than that ever finished in a second.
+    assert!(headroom["levels"][2]["requests_per_second"].as_f64().unwrap() < 3.1);
     assert_eq!(
         ["held_up_to", "missed_from", "peak_in_flight"].map(|key| &headroom[key]),
         [6, 16, 40]
     );
     for (arguments, text) in [
         ("ttft.p95<1s", "held up to 6 in flight"),
-        ("ttft.p95<9s", "too few requests to judge, so the limit is unknown"),
-        ("ttft.p95<9s --where in_flight<20", "never reached the limit"),
-        ("ttft.p95<1ms", "missed at every level"),
+        ("ttft.p95<1s", "ttft.p95<1s gave way"),
+        ("ttft.p95<9s --where in_flight<20", "never reached the limit, so that is a lower bound"),
+        ("ttft.p95<1ms", "No rate was sustained"),
     ] {
         assert!(logs.run(&format!("log --slo {arguments}")).stdout.contains(text), "{arguments}");
     }
 }
 
 #[test]
-fn headroom_ends_at_the_first_miss_above_a_load_that_held() {
+fn headroom_names_no_load_above_one_that_missed() {
     let levels = [(1, 3000), (2, 100), (4, 100), (8, 3000), (16, 100)];
     let logs = Logs::new(levels.into_iter().flat_map(|(in_flight, ttft)| {
         steady(30, ttft).map(move |record| Record { in_flight, ..record })
     }));
-    let headroom = &logs.json("log --slo ttft.p95<1s")["headroom"];
-    assert_eq!([&headroom["held_up_to"], &headroom["missed_from"]], [4, 8]);
-    let text = headroom["text"].as_str().unwrap();
-    assert!(text.contains("also missed at 1 in") && text.contains("met again at 16"), "{text}");
+    let headroom = &logs.json("log --slo ttft.p50<1s")["headroom"];
+    assert_eq!([&headroom["held_up_to"], &headroom["requests_per_second"]], [&Value::Null; 2]);
+    assert!(headroom["text"].as_str().unwrap().contains("met again at 2"), "{headroom}");
+}
+
+/// A minute at each rate, on a server that finishes ten requests a second.
+fn ramp(rates: &[u64]) -> Vec<Record> {
+    let (mut records, mut free_at) = (Vec::new(), 0);
+    for (minute, &rate) in (0..).zip(rates) {
+        for start in (0..60 * rate).map(|n| minute * 60_000 + n * 1000 / rate) {
+            free_at = free_at.max(start) + 100;
+            let record = request(0, free_at - start);
+            records.push(Record {
+                start: record.start.checked_add(Duration::from_millis(start)).unwrap(),
+                duration_ms: Micros::from_millis(free_at - start),
+                in_flight: (free_at - start).div_ceil(100) as u32,
+                ..record
+            });
+        }
+    }
+    records
+}
+
+#[test]
+fn headroom_names_only_a_rate_that_was_sustained() {
+    let logs = Logs::new(ramp(&[2, 5, 8, 13])).with("light", ramp(&[2, 5]));
+    for (arguments, rate, gave_way, text) in [
+        ("log --slo ttft.p95<2s", 8.0, json!(["ttft.p95<2s"]), "gave way"),
+        ("log --slo ttft.p95<1h", 8.0, json!([]), "arrived faster than they ended"),
+        ("light --slo ttft.p95<2s", 5.0, json!([]), "lower bound"),
+    ] {
+        let headroom = &logs.json(arguments)["headroom"];
+        let named = headroom["requests_per_second"].as_f64().unwrap();
+        assert!((named - rate).abs() < 0.3 && headroom["gave_way"] == gave_way, "{headroom}");
+        assert!(headroom["text"].as_str().unwrap().contains(text), "{headroom}");
+        assert_eq!(headroom["limit_reached"], text != "lower bound");
+    }
 }
 
 #[test]

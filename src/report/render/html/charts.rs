@@ -118,7 +118,7 @@ pub fn changes(comparison: &Comparison, current: &Run) -> Option<String> {
                 [Statistic::MEDIAN, Statistic::P95].contains(&s)
             }
             Compared::Metric(Metric::Ratio(_)) => false,
-            Compared::GeometricMean(_) | Compared::AdjustedTtft(_) => true,
+            Compared::GeometricMean(_) | Compared::Paired(_) | Compared::AdjustedTtft(_) => true,
         };
         if !(is_usual && group.is_none() || change.verdict > Some(Verdict::Pass)) {
             return None;

@@ -83,6 +83,19 @@ pub(in crate::report) fn render(report: &Report) -> String {
         .chain(summary::left_out(run))
         .chain(report.args.describe_filters());
     let extent = escape(&extent.collect::<Vec<_>>().join(". "));
+    page(&title, &extent, &body)
+}
+
+/// What stands in for a report that could not be made.
+pub(in crate::report) fn failure(why: &str) -> String {
+    let blocks = why.lines().map(|line| Block::Paragraph(Tone::Plain, line.into())).collect();
+    let card = cards([Section { title: "Verdict: failed".into(), blocks }]);
+    let body = format!("<div class=\"verdict {}\">{card}</div>", markup::class(Tone::Bad));
+    page("No report", "No figures were computed", &body)
+}
+
+/// The arguments are markup.
+fn page(title: &str, extent: &str, body: &str) -> String {
     format!(
         r#"<!doctype html>
 <html lang="en">
@@ -113,7 +126,9 @@ fn verdict(report: &Report) -> Option<String> {
         (false, true) => "Every objective was met.",
         (true, true) => "The gate passed, and every objective was met.",
     };
-    let (title, tone, mut lines) = if report.passes() {
+    let (title, tone, mut lines) = if report.passes() && !failures(report).is_empty() {
+        ("Verdict: inconclusive, which is allowed", Tone::Warning, failures(report))
+    } else if report.passes() {
         ("Verdict: passed", Tone::Good, vec![success.into()])
     } else {
         ("Verdict: failed", Tone::Bad, failures(report))
