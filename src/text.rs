@@ -29,6 +29,14 @@ pub fn fit(text: &str, columns: usize) -> String {
     format!("{}…", text.unicode_pad(columns.saturating_sub(1), Alignment::Left, true))
 }
 
+/// Shortens `text` from its start to at most this many columns.
+pub fn keep_end(text: &str, columns: usize) -> String {
+    if text.width() <= columns {
+        return text.into();
+    }
+    format!("…{}", text.unicode_truncate_start(columns.saturating_sub(1)).0)
+}
+
 /// Breaks `text` at spaces alone, so that a flag or a path can still be copied.
 pub fn wrap(text: &str, columns: usize, first_indent: &str, indent: &str) -> Vec<String> {
     let options = textwrap::Options::new(columns)

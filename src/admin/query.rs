@@ -16,7 +16,7 @@ const DEFAULT_LIST_ROWS: usize = 50;
 /// A filter with an unknown value matches nothing. Other unknown values give the default.
 #[derive(Debug, Clone, PartialEq)]
 pub struct ViewQuery {
-    model: Option<String>,
+    pub model: Option<String>,
     proxy: Option<String>,
     pub seconds: u64,
     /// Newest first, without one.

@@ -93,6 +93,9 @@ impl<'a> PageView<'a> {
                     }
                 }
             }
+            if query.model.is_some() {
+                stats.cache.drop_engine_counts();
+            }
             let age = uptime - start as f64;
             points.push(figures(&stats, samples, age, age.min(period.step as f64)));
             total.merge(&stats);
@@ -101,6 +104,9 @@ impl<'a> PageView<'a> {
         let covered = uptime - period.start as f64;
         let mut by_model = Vec::from_iter(by_model);
         by_model.retain(|(_, stats)| stats.counts.requests > 0);
+        if by_model.len() > 1 {
+            by_model.iter_mut().for_each(|(_, stats)| stats.cache.drop_engine_counts());
+        }
         by_model.sort_by_key(|(_, stats)| Reverse(stats.counts.requests));
         let of_model = |(model, stats)| (model, figures(&stats, total_samples, covered, covered));
         let series = period.buckets.iter().flat_map(|bucket| bucket.by_model.keys());

@@ -25,7 +25,6 @@ impl Analyzer for JoinEngineState {
                 (PrefixVerdict::NotReused, Some(MissReason::CacheOff));
             prefix.missed_tokens = prefix.reusable_tokens;
             record.notes.extend(note_for(prefix.verdict, prefix.missed_tokens.unwrap_or(0)));
-            record.cached_input_tokens = record.input_tokens.map(|_| 0);
         }
     }
 }

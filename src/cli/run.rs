@@ -14,7 +14,7 @@ use super::{CommandResult, EXIT_USAGE, FLUSH_TIMEOUT, fail, resolve, start};
 use crate::config::{LoadMode, Log, Proxy, Settings, UpstreamUrl};
 use crate::live::LiveRequests;
 use crate::logging;
-use crate::program::{Environment, Redirection, supervise};
+use crate::program::{Environment, Inheritance, Redirection, supervise};
 use crate::report::ProgramSummary;
 use crate::server::{Extras, Role};
 use crate::text::printable;
@@ -58,21 +58,23 @@ pub fn run(RunArgs { upstream, options, command }: RunArgs) -> CommandResult<Exi
 
     let summary = Shared::<ProgramSummary>::default();
     let extras = Extras { sinks: vec![summary.sink(ProgramSummary::add)], role: Role::Companion };
+    let inheritance = Inheritance::current();
     let server = start(settings, extras)?;
     let live = server.live();
     let mut program = Command::new(&command[0]);
     program.args(&command[1..]).envs(redirection.variables(server.proxy_addrs(), &environment));
 
     let silence = logging::hold();
-    let child = program.spawn().map_err(|error| cannot_run(&command[0], &error))?;
+    let child = inheritance.spawn(&mut program).map_err(|error| cannot_run(&command[0], &error))?;
     let mut ending = None;
     let ended = async {
-        ending = tokio::task::spawn_blocking(move || supervise(&child)).await.ok();
+        ending = tokio::task::spawn_blocking(move || supervise(child)).await.ok();
     };
     server.run(ended, || drop(silence));
 
     let report = summary.take().render(color);
     logging::print(&report.unwrap_or_else(|| why_nothing_was_seen(&redirection, &live)));
+    redirection.left_alone.iter().for_each(|why| logging::print(&format!("  {why}")));
     logging::flush(FLUSH_TIMEOUT);
     let ending = ending.unwrap_or_else(|| Err(ErrorKind::Interrupted.into()));
     Ok(ending.map_err(|error| fail("wait for the program", &error))?.exit())
@@ -103,7 +105,7 @@ fn cannot_run(program: &OsString, error: &io::Error) -> ExitCode {
 }
 
 fn why_nothing_was_seen(redirection: &Redirection, live: &LiveRequests) -> String {
-    let mut reasons = redirection.left_alone.clone();
+    let mut reasons = Vec::new();
     reasons.extend(live.unmeasured.snapshot().iter().map(|it| {
         format!("POST {} was forwarded, but is no API that streamtap knows.", printable(&it.path))
     }));

@@ -25,7 +25,8 @@ mod words;
 
 pub use accounting::{Accountant, Arrival, CachedCounts, LogReplay, moment, settle_alone};
 pub use cache::{
-    CacheRequest, CacheTrace, Placement, Prediction, PrefixTree, PromptId, PromptUse, Today,
+    CacheRequest, CacheTrace, MAX_REPLICAS, Placement, Prediction, PrefixTree, PromptId, PromptUse,
+    Today,
 };
 pub use findings::{ChangeNotice, Diagnosis, Finding, Traffic};
 pub use history::History;

@@ -21,6 +21,8 @@ const HEADERS: &[(Quota, &str)] = &[
 
 /// The refused request's own tokens were never counted.
 const BYTES_PER_TOKEN: u64 = 4;
+/// A request also reserves its `max_tokens`, so a quota with a twentieth left is as good as spent.
+const MIN_RESERVE_DIVISOR: u64 = 20;
 
 pub fn read(headers: &HeaderMap, request_bytes: u64) -> Option<RateLimit> {
     let text = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
@@ -30,6 +32,8 @@ pub fn read(headers: &HeaderMap, request_bytes: u64) -> Option<RateLimit> {
             Quota::Requests | Quota::OutputTokens => 1,
             Quota::Tokens | Quota::InputTokens => (request_bytes / BYTES_PER_TOKEN).max(1),
         };
+        let reserve = count(name, "limit").filter(|_| quota != Quota::Requests).unwrap_or(0);
+        let needed = needed.max(reserve / MIN_RESERVE_DIVISOR);
         let remaining = count(name, "remaining").filter(|&remaining| remaining < needed)?;
         Some((remaining, quota, count(name, "limit")))
     });

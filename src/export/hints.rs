@@ -95,13 +95,15 @@ impl HintSink {
             && record.input_tokens.is_some()
             && ServerKind::of(record) != ServerKind::Ollama
             && self.hosted.get(record.context.proxy_index) == Some(&false);
+        // The engine's own counters give the hit rate where they are read.
+        let no_cached_count = record.cached_input_tokens.is_none() && record.engine_state.is_none();
         // vLLM reports no timings for several choices, whatever its flags.
         let has_timings =
             openai && record.context.parameters.choice_count.is_none_or(|choices| choices == 1);
         [
             (MissingData::Usage, no_usage && could_ask),
             (MissingData::UsageDespiteRequest, no_usage && !could_ask && counted_events),
-            (MissingData::CachedTokens, has_flags && record.cached_input_tokens.is_none()),
+            (MissingData::CachedTokens, has_flags && no_cached_count),
             (
                 MissingData::ServerTimings,
                 has_flags && has_timings && record.server == Default::default(),

@@ -2,12 +2,16 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crate::record::{EngineCounts, EngineState, Record, ServerKind};
+use crate::record::{EngineCounts, EngineState, Feature, Modality, Record, ServerKind};
 
 /// An hour of them.
 const MAX_READINGS: usize = 3600;
+/// A counter covers a request only if it was read this near to both of its ends.
+const MAX_GAP: Duration = Duration::from_millis(2500);
+/// An older reading says nothing of how the engine is set up now.
+const MAX_AGE: Duration = Duration::from_secs(60);
 
 /// One answer of the engine's.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -37,6 +41,8 @@ pub struct Traffic {
     pub server: ServerKind,
     replica: Option<Arc<str>>,
     pub has_replicas: bool,
+    /// Whether some requests hold several sequences, each of which the engine counts.
+    has_batches: bool,
 }
 
 impl EngineReadings {
@@ -71,14 +77,24 @@ impl EngineReadings {
         if let Some(replica) = &record.replica {
             seen.has_replicas |= seen.replica.get_or_insert_with(|| replica.clone()) != replica;
         }
-        let &(_, latest) = history.back().filter(|_| !seen.has_replicas)?;
+        seen.has_batches |= record.api.modality() != Modality::Text
+            || record.finish_reasons.len() > 1
+            || record.features.is_some_and(|it| it.iter().any(|it| it == Feature::SeveralChoices));
+        let &(_, latest) =
+            history.back().filter(|it| !seen.has_replicas && it.0 + MAX_AGE >= start)?;
         let end = start + record.duration_ms;
         let first = history.partition_point(|&(at, _)| at < start);
         let during = || history.range(first..).take_while(|it| it.0 <= end).map(|it| &it.1);
-        let mut unseen = Vec::from_iter(during().filter_map(|it| it.unseen_requests));
+        let mut unseen = Vec::from_iter(
+            during().filter_map(|it| it.unseen_requests).filter(|_| !seen.has_batches),
+        );
         unseen.sort_unstable();
-        let before = history.get(first.saturating_sub(1)).and_then(|it| it.1.counted.preemptions);
-        let after = during().last().and_then(|it| it.counted.preemptions);
+        let near = |moment: Instant| {
+            move |it: &&(Instant, EngineState)| it.0 <= moment + MAX_GAP && moment <= it.0 + MAX_GAP
+        };
+        let before = history.range(first.saturating_sub(1)..).take(2).find(near(start));
+        let after = history.range(first..).take_while(|it| it.0 <= end).last().filter(near(end));
+        let [before, after] = [before, after].map(|it| it?.1.counted.preemptions);
         // Ollama adds the tag that a request leaves out.
         let is_own =
             |name: &str| [Some(name), name.strip_suffix(":latest")].contains(&record.model());

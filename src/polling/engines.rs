@@ -6,6 +6,8 @@ use serde_json::Value;
 use crate::live::Reading;
 use crate::record::{EngineCounts, EngineState, ServerKind};
 
+/// Beyond any counter, and still exact in a float.
+const MAX_VALUE: f64 = 1e15;
 const MAX_MODELS: usize = 64;
 const MAX_NAME_BYTES: usize = 256;
 
@@ -51,7 +53,11 @@ impl Route {
         let state = match self {
             Self::Metrics => return metrics(&String::from_utf8_lossy(body)),
             Self::Ps => return loaded_models(json()?["models"].as_array()?),
-            Self::Loads => loads(json()?["loads"].as_array()?)?,
+            Self::Loads => {
+                let json = json()?;
+                let process = json["process_start_time"].as_f64();
+                return Some(Answer { process, ..loads(json["loads"].as_array()?)?.into() });
+            }
             Self::Slots => {
                 let is_busy = |slot: &Value| slot["is_processing"].as_bool().map(u32::from);
                 let running = json()?.as_array()?.iter().map(is_busy).sum::<Option<u32>>()?;
@@ -93,6 +99,8 @@ struct MetricNames {
     input_tokens: &'static [&'static str],
     cached_tokens: &'static [&'static str],
     cache_tokens: &'static [&'static str],
+    /// Whether a counter is absent until it has first counted.
+    omits_zeros: bool,
 }
 
 const ENGINES: [MetricNames; 3] = [
@@ -104,6 +112,7 @@ const ENGINES: [MetricNames; 3] = [
         input_tokens: &["vllm:prompt_tokens_total"],
         cached_tokens: &["vllm:prompt_tokens_cached_total", "vllm:prefix_cache_hits_total"],
         cache_tokens: &[],
+        omits_zeros: false,
     },
     MetricNames {
         running: &["sglang:num_running_reqs"],
@@ -113,6 +122,7 @@ const ENGINES: [MetricNames; 3] = [
         input_tokens: &["sglang:prompt_tokens_total"],
         cached_tokens: &["sglang:cached_tokens_total"],
         cache_tokens: &["sglang:max_total_num_tokens"],
+        omits_zeros: true,
     },
     MetricNames {
         running: &["llamacpp:requests_processing"],
@@ -122,6 +132,7 @@ const ENGINES: [MetricNames; 3] = [
         input_tokens: &["llamacpp:prompt_tokens_total"],
         cached_tokens: &[],
         cache_tokens: &[],
+        omits_zeros: false,
     },
 ];
 /// Its labels are vLLM's cache settings.
@@ -138,6 +149,7 @@ impl MetricNames {
             input_tokens,
             cached_tokens,
             cache_tokens,
+            omits_zeros: _,
         } = *self;
         [running, waiting, kv_usage, preemptions, input_tokens, cached_tokens, cache_tokens]
             .into_iter()
@@ -170,10 +182,7 @@ fn metrics(text: &str) -> Option<Answer> {
     let setting = |label| named(CACHE_CONFIG).next()?.labels.get(label);
     let number = |label| setting(label)?.parse::<u64>().ok();
     let by_blocks = || number("num_gpu_blocks")?.checked_mul(number("block_size")?);
-    // A counter with labels is absent until it has first counted.
-    let counter = |names: &'static [&'static str]| {
-        (!names.is_empty()).then(|| sum(names).unwrap_or(0.0) as u64)
-    };
+    let counter = |counter| sum(counter).or(names.omits_zeros.then_some(0.0)).map(|it| it as u64);
     let state = EngineState {
         running: sum(names.running).map(|count| count as u32),
         waiting: sum(names.waiting).map(|count| count as u32),
@@ -187,7 +196,8 @@ fn metrics(text: &str) -> Option<Answer> {
             .and_then(|it| it.to_lowercase().parse().ok()),
         counted: EngineCounts {
             preemptions: counter(names.preemptions),
-            input_tokens: counter(names.input_tokens).filter(|_| !names.cached_tokens.is_empty()),
+            input_tokens: counter(names.input_tokens)
+                .filter(|_| counter(names.cached_tokens).is_some()),
             cached_input_tokens: counter(names.cached_tokens),
         },
         ..EngineState::default()
@@ -201,7 +211,7 @@ fn value(sample: &Sample) -> Option<f64> {
     else {
         return None;
     };
-    (value.is_finite() && value >= 0.0).then_some(value)
+    (0.0..=MAX_VALUE).contains(&value).then_some(value)
 }
 
 /// One entry for each data-parallel rank.
@@ -248,7 +258,7 @@ mod tests {
             vllm:cache_config_info{block_size=\"128\",enable_prefix_caching=\"False\",\
             kv_cache_size_tokens=\"None\",num_gpu_blocks=\"14\"} 1.0\n";
         let counted = EngineCounts {
-            preemptions: Some(0),
+            preemptions: None,
             input_tokens: Some(25_000),
             cached_input_tokens: Some(3840),
         };

@@ -103,7 +103,9 @@ impl Poller {
         let untried = candidates.iter().copied().find(|route| !self.tried.contains(route));
         let awake_check = (self.slots.is_some() && *may_sleep).then_some(Route::Props);
         let Some(route) = awake_check.or(self.route).or(untried) else {
-            return Ok(self.back_off("it has no route that streamtap can read without a key"));
+            return Ok(
+                self.back_off("none of the known routes gave it; they may be off, or need a key")
+            );
         };
         let (started, open) = (Instant::now(), self.open_requests());
         let body = fetch(&self.dialer, &self.upstream, route.path()).await;
@@ -140,7 +142,10 @@ impl Poller {
     fn keep(&mut self, answer: Answer, at: Instant, open: usize) -> Result<(), SeveralReplicas> {
         let mut reading = answer.reading.clone();
         let counters = reading.state.counted;
-        let is_same = |it: &&Answer| it.process == answer.process && it.work <= answer.work;
+        let is_same = |it: &&Answer| {
+            let has_fallen = it.reading.state.counted.zip_with(counters, u64::max) != counters;
+            it.process == answer.process && it.work <= answer.work && !has_fallen
+        };
         self.answers_since_change = self.answers_since_change.map(|it| it.saturating_add(1));
         match self.previous.as_ref().map(|it| Some(it).filter(is_same)) {
             None => self.counted = counters,

@@ -10,7 +10,7 @@ use std::net::SocketAddr;
 use http::Uri;
 use hyper_util::client::proxy::matcher::Matcher;
 
-use super::dotenv;
+use super::own_settings;
 use crate::config::{UpstreamUrl, UrlError};
 use crate::net::has_system_roots;
 use crate::record::is_local;
@@ -25,13 +25,14 @@ struct Provider {
 }
 
 const OLLAMA_HOST: &str = "OLLAMA_HOST";
+/// Its client for JavaScript refuses to start if it finds a base URL too.
+const AZURE: &str = "AZURE_OPENAI_ENDPOINT";
 const OLLAMA_PORT: u16 = 11434;
 
 const PROVIDERS: &[Provider] = &[
     Provider {
         name: "openai",
-        // The Azure client for JavaScript refuses to start if it finds a base URL too.
-        variables: &["OPENAI_BASE_URL", "OPENAI_API_BASE", "AZURE_OPENAI_ENDPOINT"],
+        variables: &["OPENAI_BASE_URL", "OPENAI_API_BASE", AZURE],
         default: "https://api.openai.com/v1",
         suffix: "/v1",
     },
@@ -64,17 +65,17 @@ const PROVIDERS: &[Provider] = &[
 /// What decides where the program's requests would go.
 pub struct Environment {
     variables: BTreeMap<String, String>,
-    /// The names in a `.env` file. Libraries that read one give way to the real variables.
-    in_dotenv: BTreeSet<String>,
+    own_settings: BTreeSet<&'static str>,
     proxies: Matcher,
     can_verify_tls: bool,
 }
 
 impl Environment {
     pub fn current(variables: BTreeMap<String, String>, command: &[OsString]) -> Self {
+        let names = Vec::from_iter(PROVIDERS.iter().flat_map(|it| it.variables).copied());
         Self {
             variables,
-            in_dotenv: dotenv::names(command),
+            own_settings: own_settings::names(command, &names),
             proxies: Matcher::from_env(),
             can_verify_tls: has_system_roots(),
         }
@@ -133,11 +134,13 @@ impl Redirection {
             let names = || provider.variables.iter().copied();
             let mut set: Vec<_> =
                 names().filter_map(|it| Some((it, environment.get(it)?))).collect();
-            let in_dotenv = names().find(|name| environment.in_dotenv.contains(*name));
-            match in_dotenv {
+            let own_settings = names().find(|name| environment.own_settings.contains(name));
+            match own_settings {
                 _ if !set.is_empty() => {}
                 None => set.push((provider.variables[0], provider.default)),
-                Some(name) => this.leave(name, "a .env file sets it; export it to measure it"),
+                Some(name) => {
+                    this.leave(name, "the script or a .env file sets it; export it to measure it")
+                }
             }
             for (variable, value) in set {
                 match environment.route(variable, value) {
@@ -153,9 +156,13 @@ impl Redirection {
     pub fn all_to(upstream: &UpstreamUrl, environment: &Environment) -> Self {
         let mut this = Self::default();
         for Provider { variables, suffix, .. } in PROVIDERS {
-            let aliases = variables[1..].iter().filter(|name| environment.get(name).is_some());
-            for variable in variables[..1].iter().chain(aliases) {
-                this.add("default", variable, upstream.clone(), (*suffix).into());
+            let is_set = |name: &&str| environment.get(name).is_some();
+            let has_azure = variables.contains(&AZURE) && is_set(&AZURE);
+            for &variable in
+                variables.iter().filter(|it| is_set(it) || **it == variables[0] && !has_azure)
+            {
+                let path = if variable == AZURE { "" } else { suffix };
+                this.add("default", variable, upstream.clone(), path.into());
             }
         }
         this
@@ -172,7 +179,7 @@ impl Redirection {
     }
 
     fn leave(&mut self, variable: &str, why: &str) {
-        self.left_alone.push(format!("{variable} was left as it is: {why}."));
+        self.left_alone.push(format!("Requests to {variable} were not measured: {why}."));
     }
 
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
@@ -207,7 +214,7 @@ mod tests {
     fn environment(variables: &[(&str, &str)]) -> Environment {
         Environment {
             variables: variables.iter().map(|&(name, value)| (name.into(), value.into())).collect(),
-            in_dotenv: BTreeSet::new(),
+            own_settings: BTreeSet::new(),
             proxies: Matcher::builder().build(),
             can_verify_tls: true,
         }
@@ -245,8 +252,7 @@ mod tests {
         assert_eq!(redirected(&aliased, "OPENAI_BASE_URL"), None);
         assert_eq!(redirected(&aliased, "OPENAI_API_BASE").unwrap()[0], "http://gpu:8000");
 
-        let in_file =
-            Environment { in_dotenv: ["OPENAI_API_BASE".into()].into(), ..environment(&[]) };
+        let in_file = Environment { own_settings: ["OPENAI_API_BASE"].into(), ..environment(&[]) };
         assert_eq!(redirected(&in_file, "OPENAI_BASE_URL"), None);
         assert!(redirected(&in_file, "ANTHROPIC_BASE_URL").is_some());
     }
@@ -255,7 +261,7 @@ mod tests {
     fn what_cannot_be_forwarded_is_left_alone_without_being_quoted() {
         let secret = environment(&[("OPENAI_BASE_URL", "https://me:hunter2@gpu/v1")]);
         let [why] = &Redirection::as_configured(&secret).left_alone[..] else { panic!() };
-        assert!(why.starts_with("OPENAI_BASE_URL") && !why.contains("hunter2"));
+        assert!(why.contains("OPENAI_BASE_URL") && !why.contains("hunter2"));
 
         let no_roots = Environment { can_verify_tls: false, ..environment(&[]) };
         assert_eq!(Vec::from_iter(Redirection::as_configured(&no_roots).names()), [OLLAMA_HOST]);

@@ -1,8 +1,9 @@
 //! The program that `streamtap run` measures: where it would send its requests, and its process.
 
 mod child;
-mod dotenv;
 mod endpoints;
+mod own_settings;
+mod witness;
 
-pub use child::supervise;
+pub use child::{Inheritance, supervise};
 pub use endpoints::{Environment, Redirection};

@@ -72,6 +72,9 @@ pub struct Headroom {
     pub has_stretches: bool,
     /// From the first start to the last end, in seconds since 1970.
     span: (f64, f64),
+    last_start: f64,
+    /// An objective that has no samples, and so can be judged at no load.
+    pub unmeasured: Option<String>,
 }
 
 impl Headroom {
@@ -85,6 +88,8 @@ impl Headroom {
             limit: None,
             has_stretches: false,
             span: (f64::MAX, f64::MIN),
+            last_start: f64::MIN,
+            unmeasured: None,
         }
     }
 
@@ -92,6 +97,7 @@ impl Headroom {
         self.throughput.add(record);
         let start = record.start.as_millisecond() as f64 / 1e3;
         self.span = (self.span.0.min(start), self.span.1.max(start + record.duration_ms.seconds()));
+        self.last_start = self.last_start.max(start);
         let load = record.in_flight.max(1);
         let level =
             self.levels.entry(u64::from(load).next_power_of_two()).or_insert_with(|| LoadLevel {
@@ -110,13 +116,18 @@ impl Headroom {
     }
 
     /// Call it once, after the last `add`.
-    pub fn finish(&mut self) {
+    pub fn finish(&mut self, overall: &Objectives) {
+        let unmeasured = overall.results().find(|(_, result)| result.samples == 0);
+        self.unmeasured = unmeasured.map(|(objective, _)| objective.text.clone());
+        if self.unmeasured.is_some() {
+            return self.levels.clear();
+        }
         let mut stretches = self.throughput.stretches();
         self.has_stretches = !stretches.is_empty();
         // Little's law overstates a level that was only passed through.
         let completed: u64 = self.levels.values().map(|level| level.completed).sum();
-        let overall = completed as f64 / (self.span.1 - self.span.0);
-        let most = stretches.iter().map(Stretch::completed_per_second).fold(overall, f64::max);
+        let mean = completed as f64 / (self.span.1 - self.span.0);
+        let most = stretches.iter().map(Stretch::completed_per_second).fold(mean, f64::max);
         for level in self.levels.values_mut() {
             level.seconds = level.seconds.max(level.completed as f64 / most);
         }
@@ -141,6 +152,20 @@ impl Headroom {
         }
         self.limit =
             self.limit.take().or(crowded.map(|(_, missed)| RateLimit { load: None, missed }));
+        let unsettled =
+            self.unsettled_rate().map(|it| RateLimit { load: Some(it), missed: Vec::new() });
+        self.limit = self.limit.take().or(unsettled);
+    }
+
+    /// For a run that is too short for stretches: its rate of arrivals, if its backlog was largest
+    /// at the end, long after the first requests had ended.
+    fn unsettled_rate(&self) -> Option<f64> {
+        let ((peak, at), arriving) = (self.peak?, self.last_start - self.span.0);
+        let requests: u64 = self.levels.values().map(|it| it.objectives.counts.requests).sum();
+        let is_late = at.as_millisecond() as f64 / 1e3 >= self.last_start - arriving / 10.0;
+        let had_time = arriving >= 3.0 * self.throughput.mean_duration();
+        (!self.has_stretches && is_late && had_time && u64::from(peak) >= MIN_SAMPLES)
+            .then(|| requests as f64 / arriving)
     }
 
     /// From the lowest load to the highest, each with its power of two.
@@ -156,7 +181,8 @@ impl Headroom {
     /// beyond a miss is no safe load to plan for: the tail of a burst can look like that.
     pub fn held_up_to(&self) -> Option<&LoadLevel> {
         let below = self.levels.values().take_while(|level| level.is_met() != Some(false));
-        below.filter(|level| level.is_met() == Some(true)).last()
+        let held = below.filter(|level| level.is_met() == Some(true)).last();
+        held.filter(|_| self.unsettled_rate().is_none())
     }
 
     pub fn met_again(&self) -> Option<&LoadLevel> {

@@ -95,8 +95,11 @@ impl Run {
         run.history = History::new(&traffic, &run.diagnosis, CHART_STEPS);
         run.overall = run.groups.overall();
         run.turns.sort_by_key(|record| record.start);
+        if selection.has_conditions() {
+            run.cache.overall.drop_engine_counts();
+        }
         run.sequence.sort();
-        run.headroom.iter_mut().for_each(Headroom::finish);
+        run.headroom.iter_mut().for_each(|headroom| headroom.finish(&run.objectives));
         Ok(run)
     }
 

@@ -101,6 +101,12 @@ pub struct InputStats {
 }
 
 impl<'a> Selection<'a> {
+    /// Whether it takes only some of the requests of its period.
+    pub fn has_conditions(&self) -> bool {
+        [&self.included, &self.excluded, &self.conditions].iter().any(|it| !it.is_empty())
+            || self.id.or(self.session).is_some()
+    }
+
     pub fn new(filters: &'a FilterArgs) -> Self {
         Self {
             filters,

@@ -11,6 +11,7 @@ const MAX_BUCKETS: usize = 1024;
 /// A rate is sustained if it lasts this long, and for this many requests' durations.
 const MIN_SECONDS: f64 = 10.0;
 const MIN_DURATIONS: f64 = 5.0;
+const MAX_SILENCE: f64 = 30.0;
 /// Rates within this factor of each other are judged together.
 const LEVEL_RATIO: f64 = 1.25;
 /// A backlog grows if fewer than this share of the arrivals leave again.
@@ -97,14 +98,23 @@ impl Throughput {
 
     /// How long a rate must last to count as sustained.
     pub fn least_seconds(&self) -> f64 {
-        MIN_SECONDS.max(MIN_DURATIONS * self.busy_seconds / self.requests.max(1) as f64)
+        MIN_SECONDS.max(MIN_DURATIONS * self.mean_duration())
+    }
+
+    pub fn mean_duration(&self) -> f64 {
+        self.busy_seconds / self.requests.max(1) as f64
     }
 
     /// Consecutive stretches, each long and busy enough to judge.
     pub fn stretches(&self) -> Vec<Stretch> {
         let (step, least) = (2_f64.powi(self.shift as i32), self.least_seconds());
         let (mut stretches, mut open, mut first) = (Vec::new(), self.empty.clone(), None);
+        let mut last = None;
         for (&key, bucket) in &self.buckets {
+            // A long silence is no part of any load.
+            if (key - last.replace(key).unwrap_or(key)) as f64 * step > least.max(MAX_SILENCE) {
+                (open, first) = (self.empty.clone(), None);
+            }
             open.merge(bucket);
             open.seconds = (key - *first.get_or_insert(key) + 1) as f64 * step;
             if open.seconds >= least && open.objectives.judged() >= MIN_SAMPLES {

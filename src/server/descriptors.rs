@@ -12,18 +12,15 @@ const PER_THREAD: usize = 4;
 /// macOS reports no hard limit, but refuses a soft one above its own maximum.
 const FALLBACKS: [u64; 2] = [61_440, 10_240];
 
-pub fn raise_limit() {
-    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else { return };
-    let raise = |wanted| wanted > soft && setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).is_ok();
-    [hard].into_iter().chain(FALLBACKS).any(raise);
-}
-
-/// How many clients can be served: each needs two descriptors. Past that a client is better
-/// refused at once than left waiting to be accepted.
+/// Raises the soft limit, and returns how many clients can be served: each needs two descriptors.
+/// Past that a client is better refused at once than left waiting to be accepted.
 pub fn connection_limit(settings: &Settings) -> usize {
-    let Ok((allowed, _)) = getrlimit(Resource::RLIMIT_NOFILE) else {
+    let Ok((soft, hard)) = getrlimit(Resource::RLIMIT_NOFILE) else {
         return settings.limits.connections;
     };
+    let raise =
+        |&wanted: &u64| wanted > soft && setrlimit(Resource::RLIMIT_NOFILE, wanted, hard).is_ok();
+    let allowed = [hard].into_iter().chain(FALLBACKS).find(raise).unwrap_or(soft);
     let spare = usize::try_from(allowed).unwrap_or(usize::MAX);
     let spare = spare.saturating_sub(RESERVED + PER_THREAD * settings.threads);
     settings.limits.connections.min(spare / 2).max(1)

@@ -47,7 +47,7 @@ pub struct Extras {
 pub enum Role {
     Service,
     Demo,
-    /// Beside one program, which inherits the limits and owns the terminal and the signals.
+    /// Beside one program, which owns the terminal and the signals.
     Companion,
 }
 
@@ -72,9 +72,6 @@ impl Server {
     pub fn start(settings: Settings, mut extras: Extras) -> Result<Self, StartError> {
         logging::init(settings.telemetry.console);
         let is_alone = extras.role != Role::Companion;
-        if is_alone {
-            descriptors::raise_limit();
-        }
         let connection_limit = descriptors::connection_limit(&settings);
         let control = runtime::Builder::new_current_thread().enable_all().build()?;
         let signals =

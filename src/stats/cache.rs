@@ -104,6 +104,11 @@ impl CacheTotals {
         other.misses.iter().for_each(|(cause, totals)| self.add_misses(*cause, totals));
     }
 
+    /// For totals of a part of the traffic, of which the engine's counters say nothing.
+    pub fn drop_engine_counts(&mut self) {
+        self.by_engine = TokenSums::default();
+    }
+
     pub fn heap_bytes(&self) -> usize {
         if self.misses.spilled() { size_of_val(&self.misses[..]) } else { 0 }
     }
@@ -121,7 +126,7 @@ impl CacheTotals {
         (input > 0.0).then(|| cached / input)
     }
 
-    /// That share, or else the engine's own, which is no figure for a part of its traffic.
+    /// That share, or else the engine's own.
     pub fn overall_share(&self) -> Option<f64> {
         let TokenSums { input, cached, .. } = self.by_engine;
         self.reached_share().or((input > 0.0).then(|| (cached / input).min(1.0)))

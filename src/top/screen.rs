@@ -11,7 +11,7 @@ use ratatui::widgets::{Paragraph, Widget};
 use super::view::{Figures, OpenList, View};
 use crate::record::Part;
 use crate::stats::units::{count, counted, number, percent, time};
-use crate::text::{fit, printable, wrap};
+use crate::text::{fit, keep_end, printable, wrap};
 
 /// A smaller part of the time gets no place.
 const MIN_SHARE: f64 = 0.005;
@@ -139,12 +139,12 @@ fn shares(figures: &Figures, width: usize) -> Lines {
     [vec![Line::from(fit(title, width)).bold(), bar], legend].concat()
 }
 
-/// The name is cut to what the other columns leave. Those are as wide as their titles.
+/// The name, whose end tells models apart, is cut to what the other columns leave. Those are as wide as their titles.
 fn row<const N: usize>(name: &str, cells: [String; N], titles: [&str; N], width: usize) -> String {
     let cells = cells.iter().zip(titles).map(|(cell, title)| format!(" {cell:>0$}", title.len()));
     let others: usize = titles.iter().map(|title| title.len() + 1).sum();
     let room = width.saturating_sub(others).clamp(8, MAX_NAME_COLUMNS);
-    fit(&printable(name), room) + &cells.collect::<String>()
+    fit(&keep_end(&printable(name), room), room) + &cells.collect::<String>()
 }
 
 fn or_dash(value: Option<f64>, format: impl Fn(f64) -> String) -> String {

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::fetch::ViewClient;
 use super::screen::Screen;
@@ -23,7 +23,8 @@ const PAGE_ROWS: u16 = 10;
 
 pub fn run(client: ViewClient) -> io::Result<()> {
     let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGHUP, SIGINT, SIGTERM] {
+    // SIGHUP keeps its default, since no key can be read once the terminal is gone.
+    for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, stop.clone())?;
     }
     // On a thread of its own, so that a server that hangs does not hold up the keys.

@@ -107,7 +107,9 @@ def test_a_default_vllm_gives_its_hit_rate(recording: Path, tmp_path: Path) -> N
         play(proxy.url, [TALKERS], 75, "1")
         assert all(record["cached_input_tokens"] is None for record in proxy.finish())
 
-    polled, told = (command("report", it)["overall"]["cache_share"] for it in (proxy.log, recording))
+    polled, told = (
+        command("report", it)["overall"]["cache_share"] for it in (proxy.log, recording)
+    )
     print(polled, told)
     assert polled == pytest.approx(told, abs=0.05)
     assert command("what-if", proxy.log)["today"]["agrees"]

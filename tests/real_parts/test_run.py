@@ -16,8 +16,9 @@ from harness.terminal import PROMPT, Terminal
 PREAMBLE = f"ask = dict(model={MODEL!r}, messages=[dict(role='user', content='Count to ten.')])\n"
 OPENAI = """
 import openai
+sdk = openai.OpenAI(api_key="dummy")
 for stream in [True, False]:
-    list(openai.OpenAI(api_key="dummy").chat.completions.create(**ask, max_tokens=20, stream=stream))
+    list(sdk.chat.completions.create(**ask, max_tokens=20, stream=stream))
 """
 ANTHROPIC = """
 import anthropic
@@ -42,7 +43,15 @@ with openai.OpenAI(api_key="dummy").chat.completions.create(**ask, **options) as
 
 
 def measure(folder: Path, script: str, **variables: str) -> tuple[list[Record], str]:
-    command = [streamtap.binary(), "run", "--log=log", "--", sys.executable, "-c", PREAMBLE + script]
+    command = [
+        streamtap.binary(),
+        "run",
+        "--log=log",
+        "--",
+        sys.executable,
+        "-c",
+        PREAMBLE + script,
+    ]
     env = environment(variables)
     done = subprocess.run(
         command, cwd=folder, env=env, capture_output=True, text=True, timeout=TIMEOUT, check=False

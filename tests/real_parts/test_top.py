@@ -29,7 +29,7 @@ def test_it_outlives_the_server_and_prints_no_escape_code(tmp_path: Path) -> Non
         with streamtap.start(tmp_path / "first", *serve, admin_port=port) as proxy:
             scripted.send(proxy.url, EVIL, status=500)
             with scripted.opened(proxy.url, f"open-{EVIL}", hold=True):
-                terminal.wait_for("streamtap on", "\nevil\ufffd]2;owned", "\nopen-evil\ufffd")
+                terminal.wait_for("streamtap on", "evil\ufffd]2;owned", "\nopen-evil\ufffd")
             assert "owned" not in terminal.tmux("display-message", "-p", "#{pane_title}")
         terminal.wait_for("The figures below are old")
         with streamtap.start(tmp_path / "second", *serve, admin_port=port) as proxy:

@@ -2,9 +2,10 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Output, Stdio};
 
-use nix::sys::signal::{Signal, kill};
+use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 
 use crate::cli::run;
@@ -23,7 +24,7 @@ impl Measured {
     fn start(options: &[&str], variables: &[(&str, &str)], script: &str) -> Self {
         let mut command = Command::new(STREAMTAP);
         command.arg("run").args(options).args(["--", "/bin/sh", "-c", script]);
-        command.env_clear().envs(variables.iter().copied());
+        command.process_group(0).env_clear().envs(variables.iter().copied());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (mut child, mut url) = (command.spawn().unwrap(), String::new());
         BufReader::new(child.stdout.as_mut().unwrap()).read_line(&mut url).unwrap();
@@ -97,6 +98,21 @@ fn a_signal_to_streamtap_reaches_the_program() {
     let Output { status, stdout, stderr } = program.child.wait_with_output().unwrap();
     assert_eq!((status.code(), &stdout[..]), (Some(3), &b"trapped\n"[..]));
     assert!(String::from_utf8(stderr).unwrap().contains("streamtap saw no request"));
+}
+
+#[test]
+fn a_signal_to_the_whole_group_reaches_the_program_once() {
+    let traps = "trap 'echo term' TERM; trap 'exit 0' USR1";
+    let script = format!("{traps}; {PRINT_URL}; while :; do read line; done");
+    let mut program = Measured::start(&[], &[], &script);
+    let (streamtap, _open) = (Pid::from_raw(program.child.id() as i32), program.child.stdin.take());
+    let mut lines = BufReader::new(program.child.stdout.take().unwrap()).lines();
+    killpg(streamtap, Signal::SIGTERM).unwrap();
+    assert_eq!(lines.next().unwrap().unwrap(), "term");
+    // It is passed on after any second SIGTERM would have been.
+    kill(streamtap, Signal::SIGUSR1).unwrap();
+    assert_eq!(lines.count(), 0);
+    assert!(program.child.wait().unwrap().success());
 }
 
 #[test]

@@ -6,7 +6,7 @@ use crate::support::{Launch, RawServer, Streamtap, eventually};
 /// Leaves one failed request of a model whose name would clear the screen.
 fn fail_a_request(proxy: &Streamtap, server: &RawServer) {
     let mut client = proxy.connect();
-    let model = format!(r"evil\u001b[2J\u009b{}", "模".repeat(60));
+    let model = format!(r"{}evil\u001b[2J\u009b", "模".repeat(60));
     client.post("/v1/chat/completions", &format!(r#"{{"model":"{model}","messages":[]}}"#));
     let mut reply = server.accept();
     reply.request();
@@ -28,7 +28,7 @@ fn once_shows_findings_models_and_open_requests_in_80_columns() {
 
     let text = eventually("the view to hold both requests", || {
         let text = run(&["top", &proxy.admin.to_string(), "--once"], &[]).stdout;
-        ["\n1. ", "\nevil", "answering"].iter().all(|it| text.contains(it)).then_some(text)
+        ["\n1. ", "模evil", "answering"].iter().all(|it| text.contains(it)).then_some(text)
     });
     assert!(is_inert(&text) && text.contains("Open requests (1)"), "{text:?}");
     assert!(text.lines().all(|it| unicode_width::UnicodeWidthStr::width(it) <= 80), "{text}");

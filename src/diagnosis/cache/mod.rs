@@ -12,5 +12,5 @@ mod trace;
 mod tree;
 
 pub use prediction::{Placement, Prediction, Today};
-pub use trace::{CacheRequest, CacheTrace, PromptUse};
+pub use trace::{CacheRequest, CacheTrace, MAX_REPLICAS, PromptUse};
 pub use tree::{PrefixTree, PromptId};

@@ -106,8 +106,10 @@ impl CacheTrace {
             (sums.0 + f64::from(cached), sums.1 + f64::from(input))
         });
         if input < self.input_tokens() as f64 / 2.0 || input == 0.0 {
-            let (size, predicted) = (reported_size, prediction.at(reported_size));
-            let observed = reported_share.filter(|_| size.is_some());
+            let observed = reported_share;
+            let falls_short = observed.filter(|&seen| seen < prediction.ceiling - MAX_DISAGREEMENT);
+            let size = reported_size.or(falls_short.and_then(|seen| prediction.size_for(seen)));
+            let predicted = prediction.at(size);
             return Today { predicted, prediction, size, observed, wrong_share: 0.0 };
         }
         // The tokens that a size gets wrong: hits that it would not hold, and misses that it would.

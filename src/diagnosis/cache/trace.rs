@@ -1,11 +1,15 @@
 //! Requests as a cache sees them: which blocks they use, and when.
 
+use std::collections::BTreeSet;
+
 use ahash::HashMap;
 
 use super::tree::{PrefixTree, PromptId};
 use crate::diagnosis::accounting::moment;
 use crate::record::{Modality, Record, SpanId};
 
+/// Routing by prefix asks each of them about every request.
+pub const MAX_REPLICAS: u32 = 256;
 /// Above any model's context.
 const MAX_TOKENS: u64 = 1 << 24;
 /// For a server whose cached counts show no block size.
@@ -91,6 +95,14 @@ impl CacheTrace {
             trace.requests.extend(is_selected.then_some(CacheRequest { prompt, ..request }));
         }
         trace
+    }
+
+    /// Of the model that has the most.
+    pub fn replicas_per_model(&self) -> u32 {
+        let pairs = BTreeSet::from_iter(self.requests.iter().map(|it| (it.model, it.engine)));
+        let pairs = Vec::from_iter(pairs);
+        let most = pairs.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len).max();
+        most.unwrap_or(1).min(MAX_REPLICAS as usize) as u32
     }
 
     pub fn input_tokens(&self) -> u64 {

@@ -25,7 +25,7 @@ fn queueing(records: &[Record]) -> Finding {
 #[test]
 fn a_full_cache_confirms_kv_memory_and_an_empty_one_refutes_it() {
     let records = queued(SchedulerConfig { kv_tokens: 3000, ..ROOMY });
-    assert!(queueing(&records).text.contains("With --engine-metrics"));
+    assert!(queueing(&records).text.contains("With serve --engine-metrics"));
 
     let counted = EngineCounts { preemptions: Some(1), ..EngineCounts::default() };
     let state =

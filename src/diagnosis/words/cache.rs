@@ -101,7 +101,7 @@ pub fn not_requested(case: &Case) -> Words {
 pub fn other_replica(case: &Case) -> Words {
     let event = "were slowed by cache misses, because the prefix was on another replica";
     let gain = checked_model(case).and_then(|(trace, today)| {
-        let placement = Placement::ByPrefix(today.prediction.replicas as u32);
+        let placement = Placement::ByPrefix(trace.replicas_per_model());
         let routed = trace.predict(placement, today.size).at(today.size);
         Some(format!("Routing by prefix {}.", rise(&today, routed)?))
     });

@@ -50,13 +50,13 @@ fn hint(case: &Case) -> Option<&'static str> {
     let is_open = || matches!(QueueLimit::of(case).limit, None | Some(Limit::KvMemory));
     match case.kind {
         Queueing if has_kv_figures && is_open() => {
-            Some("With --engine-metrics, the engine itself shows which limit it reaches.")
+            Some("With serve --engine-metrics, the engine itself shows which limit it reaches.")
         }
         Preemption | Stalls if has_kv_figures => {
-            Some("With --engine-metrics, the engine itself shows whether it preempted them.")
+            Some("With serve --engine-metrics, the engine itself shows whether it preempted them.")
         }
         Unexplained | EnginePauses if has_kv_figures || server == ServerKind::LlamaServer => {
-            Some("With --engine-metrics, streamtap sees whether traffic bypasses it.")
+            Some("With serve --engine-metrics, streamtap sees whether traffic bypasses it.")
         }
         _ => None,
     }

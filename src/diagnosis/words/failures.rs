@@ -89,7 +89,11 @@ pub fn rate_limited(case: &Case) -> Words {
     });
     let waits = limits().filter_map(|(it, _)| Some(it.retry_after_ms?.as_millis_f64()));
     let wait = median(waits).map(|wait| format!("Clients were asked to wait {}.", span(wait)));
-    Words::new(event, [quota, wait, who, repeats(case)], advice(Remedy::RateLimit, case.server()))
+    let action = match event.contains("insufficient_quota") {
+        true => "The account's credit or quota is used up, so check its plan and billing.",
+        false => advice(Remedy::RateLimit, case.server()),
+    };
+    Words::new(event, [quota, wait, who, repeats(case)], action)
 }
 
 pub fn broken(case: &Case) -> Words {

@@ -41,7 +41,7 @@ pub fn preemption(case: &Case) -> Words {
     let event = format!("were preempted for about {} while other streams went on", length(case));
     let evidence =
         "That is inferred from their resuming when others ended, as when the KV cache is full.";
-    let is_inferred = case.engine.is_none_or(|seen| seen.preemptions.is_none());
+    let is_inferred = case.engine.is_none_or(|seen| seen.preemptions < Some(1));
     Words::new(
         event,
         [is_inferred.then(|| evidence.into()), place(case)],

@@ -65,10 +65,8 @@ pub fn unexplained(case: &Case) -> Words {
 pub fn all_clear(rows: &[Row<bool>], scattered: f64) -> String {
     let selected = rows.iter().filter(|row| row.tag);
     let shares = selected.filter_map(|row| row.entry.engine_state.as_ref()?.cpu_share);
-    match median(shares).and_then(super::engine::cpu_share) {
-        Some(placement) => format!("No request was slower than the others. {placement}"),
-        None => no_loss(rows, scattered),
-    }
+    let placement = median(shares).and_then(super::engine::cpu_share);
+    Vec::from_iter([no_loss(rows, scattered)].into_iter().chain(placement)).join(" ")
 }
 
 fn no_loss(rows: &[Row<bool>], scattered: f64) -> String {

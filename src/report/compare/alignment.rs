@@ -72,7 +72,7 @@ fn size_difference(a: &Sample, b: &Sample) -> f64 {
 }
 
 /// Pairs each request of the shorter run with the nearest one of its size in the other.
-fn pair<'a>(runs: [&'a [Sample]; 2]) -> Option<Vec<[&'a Sample; 2]>> {
+fn pair(runs: [&[Sample]; 2]) -> Option<Vec<[&Sample; 2]>> {
     let is_swapped = runs[1].len() < runs[0].len();
     let (short, long) = (runs[usize::from(is_swapped)], runs[usize::from(!is_swapped)]);
     let (mut is_taken, mut pairs, mut next) = (vec![false; long.len()], Vec::new(), 0_usize);

@@ -103,7 +103,13 @@ impl Comparison {
 
     /// About how many requests each run needs for a verdict on every gated figure.
     pub fn requests_needed(&self) -> Option<u64> {
-        self.overall.iter().filter_map(|change| change.requests_needed).max()
+        if self.objections.iter().any(|objection| objection.verdict == Verdict::Incomplete) {
+            return None;
+        }
+        // Twice the requests make suggestive evidence conclusive, if it is not chance.
+        let doubled = 2 * self.baseline.overall.counts.requests;
+        let doubled = (self.verdict() == Some(Verdict::Suggestive)).then_some(doubled);
+        self.overall.iter().filter_map(|change| change.requests_needed).chain(doubled).max()
     }
 }
 

@@ -65,7 +65,9 @@ pub(super) fn brief(comparison: &Comparison, current: &Run) -> Section {
             Cell::number(text).toned(change.map_or(Tone::Faint, |change| trend(change).1))
         }));
         let worst = changes.iter().rev().max_by_key(|change| change.verdict);
-        row.push(verdict_cell(worst.and_then(|change| change.verdict)));
+        let is_overall = std::ptr::eq(changes, &comparison.overall);
+        let objections = comparison.objections.iter().filter(|_| is_overall).map(|it| it.verdict);
+        row.push(verdict_cell(worst.and_then(|change| change.verdict).max(objections.max())));
         let cause = worst.filter(|change| change.verdict >= Some(Verdict::Suggestive));
         row.push(Cell::text(cause.map_or_else(String::new, |change| {
             format!("{} {}", title(change.compared), amount(change).unwrap_or_default())

@@ -33,7 +33,8 @@ pub(super) fn section(headroom: &Headroom) -> Section {
     });
     let header =
         ["in flight", "requests", "requests/s ~", "output tokens/s ~", "within objectives", ""];
-    let mut blocks = vec![Table::block(&header, rows)];
+    let mut blocks =
+        Vec::from_iter(headroom.unmeasured.is_none().then(|| Table::block(&header, rows)));
     blocks
         .extend(conclusions(headroom).into_iter().map(|text| Block::Paragraph(Tone::Plain, text)));
     let method = "~ The table's rates are estimates for one upstream at that load. A request \
@@ -51,6 +52,9 @@ fn verdict(headroom: &Headroom) -> [String; 2] {
             number(level.completed_per_second()),
             seconds(level.seconds)
         ),
+        None if let Some(objective) = &headroom.unmeasured => {
+            format!("{objective} has no samples.")
+        }
         None if headroom.has_stretches => "No rate was sustained within the objectives.".into(),
         None => format!(
             "The run is too short to show a sustained rate, which takes {} and {MIN_SAMPLES} requests.",

@@ -1,5 +1,7 @@
 //! The table of one program's requests, which fits 80 columns.
 
+use std::collections::BTreeSet;
+
 use super::units::{self, count, counted, or_dash, percent};
 use super::{Block, Cell, Section, Table, Tone};
 use crate::record::{Finish, Micros, Modality, Outcome, Record};
@@ -21,9 +23,18 @@ pub fn section(latest: &[Record], all: &Summary, unstreamed: u64) -> Section {
     let rows = (earlier + 1..).zip(latest).map(|(number, record)| row(number, record, latest));
     let mut blocks = vec![Table::block(&header, rows)];
     let mut note = |text: String| blocks.push(Block::Paragraph(Tone::Faint, text));
+    let targets = latest.iter().map(|it| {
+        let (model, upstream) = (it.model().unwrap_or("a model"), it.upstream.as_deref());
+        format!("{model} at {}", upstream.unwrap_or_default())
+    });
+    note(format!("These went to {}.", Vec::from_iter(BTreeSet::from_iter(targets)).join(", ")));
     if earlier > 0 {
         let earlier = counted(earlier, "earlier request");
         note(format!("Left out: {earlier}. Add --log FILE, and `streamtap report` shows them."));
+    }
+    if let Some(time) = latest.iter().filter_map(|it| tool_time(it, latest)).reduce(|a, b| a + b) {
+        let time = units::time(time.micros() as f64);
+        note(format!("Tools took {time} between these requests, on top of the time below."));
     }
     if let Some(share) = all.counts.share(Ratio::Cached) {
         note(format!("{} of the input tokens came from the cache.", percent(share)));
@@ -42,12 +53,16 @@ pub fn section(latest: &[Record], all: &Summary, unstreamed: u64) -> Section {
     Section { title: format!("streamtap saw {} in {span}", counted(requests, "request")), blocks }
 }
 
+/// The time from a tool call to the next turn.
+fn tool_time(record: &Record, others: &[Record]) -> Option<Micros> {
+    record.finish.filter(|&finish| finish == Finish::ToolCalls)?;
+    let mut sessions = others.iter().filter_map(|other| other.session.as_ref());
+    sessions.find(|session| session.previous_span_id == Some(record.span_id))?.think_ms
+}
+
 fn row(number: u64, record: &Record, others: &[Record]) -> Vec<Cell> {
     let is_timed = |_: &Micros| record.streamed;
     let answering = record.first_answer_ms.filter(is_timed).map(|it| record.duration_ms.since(it));
-    let called_tool = record.finish == Some(Finish::ToolCalls);
-    let next_turn = (others.iter().filter_map(|other| other.session.as_ref()))
-        .find(|session| called_tool && session.previous_span_id == Some(record.span_id));
     let ended = match record.outcome {
         Outcome::Completed => Cell::text(record.finish.map_or("completed", Finish::name)),
         Outcome::HttpError => Cell::text(or_dash(record.status.map(|it| format!("HTTP {it}")))),
@@ -61,7 +76,7 @@ fn row(number: u64, record: &Record, others: &[Record]) -> Vec<Cell> {
         Cell::time(Some(record.ttft_ms.filter(is_timed).unwrap_or(record.duration_ms))),
         Cell::time(record.reasoning_ms),
         Cell::time(answering),
-        Cell::time(next_turn.and_then(|session| session.think_ms)),
+        Cell::time(tool_time(record, others)),
         Cell::number(record.input_tokens.map(count)),
         if is_miss { cached.toned(Tone::Warning) } else { cached },
         Cell::number(record.output_tokens.map(count)),

@@ -87,7 +87,7 @@ pub fn write(replay: &Replay, output: Option<&Path>) -> Result<Instructions, Rep
         flags: format!(
             "--custom-dataset-type weka_trace --no-fixed-schedule --num-conversations {} --concurrency {}",
             sessions.len(),
-            mean_concurrency(&sessions)
+            mean_concurrency(&sessions, replay.speed)
         ),
         warnings,
         takes_any_block_size: false,
@@ -180,12 +180,16 @@ fn write_session(
 }
 
 /// The format has no start time for a session, so a replay keeps this many open at a time.
-fn mean_concurrency(sessions: &[SessionRequests]) -> u64 {
+fn mean_concurrency(sessions: &[SessionRequests], speed: f64) -> u64 {
     let end = |request: &TraceRequest| request.start as f64 + request.duration.micros() as f64;
     let (mut open_time, mut first, mut last) = (0.0, f64::MAX, f64::MIN);
     for session in sessions {
         let start = session[0].0.start as f64;
         let end = session.iter().map(|(request, _)| end(request)).fold(start, f64::max);
+        // At a higher speed, sessions come more often and think for less, but replies take as long.
+        let thinking = session.iter().skip(1).filter_map(|(request, _)| request.think_time);
+        let thinking = thinking.map(|time| time.micros() as f64).sum::<f64>().min(end - start);
+        open_time += (end - start - thinking) * (speed - 1.0);
         (open_time, first, last) = (open_time + end - start, first.min(start), last.max(end));
     }
     ((open_time / (last - first)).round() as u64).max(1)

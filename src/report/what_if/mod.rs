@@ -14,7 +14,7 @@ use super::records::Records;
 use super::render::{terminal, what_if};
 use super::scenario::Scenario;
 use super::selection::{FilterArgs, Selection};
-use crate::diagnosis::{CacheTrace, Placement, PromptUse};
+use crate::diagnosis::{CacheTrace, MAX_REPLICAS, Placement, PromptUse};
 use crate::record::{Prefix, Record};
 use crate::stats::units::count;
 
@@ -41,7 +41,7 @@ pub struct WhatIfArgs {
     cache_tokens: Option<u64>,
 
     /// The number of replicas [default: as in the logs]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=256))]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=i64::from(MAX_REPLICAS)))]
     replicas: Option<u32>,
 
     /// How requests are spread [default: as in the logs, or round-robin with --replicas]
@@ -92,11 +92,11 @@ impl WhatIfArgs {
             false => return Err(ReportError::Usage("only request logs can be filtered".into())),
         };
         let today = is_log.then(|| trace.today());
-        let replicas = self.replicas.or(today.as_ref().map(|it| it.prediction.replicas as u32));
+        let replicas = self.replicas.unwrap_or_else(|| trace.replicas_per_model());
         let placement = match (self.routing, self.replicas) {
             (None, None) => Placement::AsRecorded,
-            (Some(Routing::Prefix), _) => Placement::ByPrefix(replicas.unwrap_or(1)),
-            _ => Placement::RoundRobin(replicas.unwrap_or(1)),
+            (Some(Routing::Prefix), _) => Placement::ByPrefix(replicas),
+            _ => Placement::RoundRobin(replicas),
         };
         let size = self.cache_tokens.or(today.as_ref().and_then(|today| today.size));
         let is_credible = !today.as_ref().is_some_and(|today| today.disagrees());
@@ -145,6 +145,9 @@ impl WhatIfArgs {
             let reason = "none has both `prefix` and `input_tokens`. A stream has an input count \
                           only if it carries usage";
             return Err(ReportError::NoMatch { name: input.name, reason: reason.into() });
+        }
+        if selection.has_conditions() {
+            cache.overall.drop_engine_counts();
         }
         let reported = (cache.cache_tokens, cache.overall.overall_share());
         Ok(CacheTrace { reported, ..CacheTrace::new(uses) })

@@ -96,8 +96,10 @@ impl TraceReader {
     fn narrow_block_size(&mut self, tokens: u32, blocks: u32) -> Result<(), String> {
         let (least, most) = self.sizes.unwrap_or((1, u32::MAX));
         let largest = tokens.saturating_sub(1).checked_div(blocks.saturating_sub(1));
-        let (least, most) =
-            (least.max(tokens / (blocks + 1) + 1), most.min(largest.unwrap_or(most)));
+        let (least, most) = (
+            least.max((tokens / (blocks + 1)).saturating_add(1)),
+            most.min(largest.unwrap_or(most)),
+        );
         self.sizes = Some((least, most));
         (least <= most)
             .then_some(())

@@ -86,6 +86,7 @@ fn equal_replays_pass_and_a_cut_or_queued_one_does_not() {
 fn a_growing_backlog_shows_no_headroom() {
     let report = Logs::new(records("dynamo-growing-backlog")).json("log --slo ttft.p95<2s");
     assert_eq!(report["headroom"]["requests_per_second"], Value::Null);
+    assert!(report["headroom"]["text"].as_str().unwrap().contains("faster than they ended"));
     let rates = each(&report["headroom"]["levels"], "/requests_per_second");
     assert!(rates.as_array().unwrap().iter().all(|rate| rate.as_f64() < Some(44.0)), "{rates}");
 }

@@ -189,6 +189,7 @@ fn headroom_says_up_to_what_load_the_objectives_held() {
         ("ttft.p95<1s", "held up to 6 in flight"),
         ("ttft.p95<1s", "ttft.p95<1s gave way"),
         ("ttft.p95<9s --where in_flight<20", "never reached the limit, so that is a lower bound"),
+        ("cache_share>50%", "cache_share>50% has no samples"),
         ("ttft.p95<1ms", "No rate was sustained"),
     ] {
         assert!(logs.run(&format!("log --slo {arguments}")).stdout.contains(text), "{arguments}");
