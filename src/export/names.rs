@@ -303,6 +303,7 @@ pub mod attribute {
         ENGINE_UNSEEN_REQUESTS = "streamtap.engine_state.unseen_requests";
         ENGINE_SLOTS = "streamtap.engine_state.slots";
         ENGINE_CACHE_TOKENS = "streamtap.engine_state.cache_tokens";
+        ENGINE_BLOCK_SIZE = "streamtap.engine_state.block_size";
         ENGINE_CACHE_ENABLED = "streamtap.engine_state.cache_enabled";
         ENGINE_CPU_SHARE = "streamtap.engine_state.cpu_share";
         ENGINE_COUNTED_PREEMPTIONS = "streamtap.engine_state.counted.preemptions";

@@ -99,6 +99,7 @@ struct MetricNames {
     input_tokens: &'static [&'static str],
     cached_tokens: &'static [&'static str],
     cache_tokens: &'static [&'static str],
+    block_size: &'static [&'static str],
     /// Whether a counter is absent until it has first counted.
     omits_zeros: bool,
 }
@@ -112,6 +113,7 @@ const ENGINES: [MetricNames; 3] = [
         input_tokens: &["vllm:prompt_tokens_total"],
         cached_tokens: &["vllm:prompt_tokens_cached_total", "vllm:prefix_cache_hits_total"],
         cache_tokens: &[],
+        block_size: &[],
         omits_zeros: false,
     },
     MetricNames {
@@ -122,6 +124,7 @@ const ENGINES: [MetricNames; 3] = [
         input_tokens: &["sglang:prompt_tokens_total"],
         cached_tokens: &["sglang:cached_tokens_total"],
         cache_tokens: &["sglang:max_total_num_tokens"],
+        block_size: &["sglang:page_size"],
         omits_zeros: true,
     },
     MetricNames {
@@ -132,6 +135,7 @@ const ENGINES: [MetricNames; 3] = [
         input_tokens: &["llamacpp:prompt_tokens_total"],
         cached_tokens: &[],
         cache_tokens: &[],
+        block_size: &[],
         omits_zeros: false,
     },
 ];
@@ -141,20 +145,10 @@ const PROCESS_START: &str = "process_start_time_seconds";
 
 impl MetricNames {
     fn all(&self) -> impl Iterator<Item = &'static str> {
-        let Self {
-            running,
-            waiting,
-            kv_usage,
-            preemptions,
-            input_tokens,
-            cached_tokens,
-            cache_tokens,
-            omits_zeros: _,
-        } = *self;
-        [running, waiting, kv_usage, preemptions, input_tokens, cached_tokens, cache_tokens]
-            .into_iter()
-            .flatten()
-            .copied()
+        let gauges =
+            [self.running, self.waiting, self.kv_usage, self.cache_tokens, self.block_size];
+        let counters = [self.preemptions, self.input_tokens, self.cached_tokens];
+        gauges.into_iter().chain(counters).flatten().copied()
     }
 }
 
@@ -181,17 +175,18 @@ fn metrics(text: &str) -> Option<Answer> {
     let names = ENGINES.iter().find(|names| sum(names.running).is_some())?;
     let setting = |label| named(CACHE_CONFIG).next()?.labels.get(label);
     let number = |label| setting(label)?.parse::<u64>().ok();
-    let by_blocks = || number("num_gpu_blocks")?.checked_mul(number("block_size")?);
+    let most = |names| combine(names, f64::max).map(|tokens| tokens as u64);
+    let block_size = number("block_size").or(most(names.block_size));
+    let by_blocks = || number("num_gpu_blocks")?.checked_mul(block_size?);
     let counter = |counter| sum(counter).or(names.omits_zeros.then_some(0.0)).map(|it| it as u64);
     let state = EngineState {
         running: sum(names.running).map(|count| count as u32),
         waiting: sum(names.waiting).map(|count| count as u32),
         kv_usage: combine(names.kv_usage, f64::max).map(|share| share.min(1.0)),
-        cache_tokens: (number("kv_cache_size_tokens").or_else(by_blocks)).or(combine(
-            names.cache_tokens,
-            f64::max,
-        )
-        .map(|tokens| tokens as u64)),
+        cache_tokens: number("kv_cache_size_tokens")
+            .or_else(by_blocks)
+            .or(most(names.cache_tokens)),
+        block_size: block_size.and_then(|tokens| tokens.try_into().ok()),
         cache_enabled: setting("enable_prefix_caching")
             .and_then(|it| it.to_lowercase().parse().ok()),
         counted: EngineCounts {
@@ -266,6 +261,7 @@ mod tests {
             running: Some(5),
             kv_usage: Some(0.5),
             cache_tokens: Some(1792),
+            block_size: Some(128),
             cache_enabled: Some(false),
             counted,
             ..EngineState::default()

@@ -17,12 +17,23 @@ pub struct EngineState {
     pub unseen_requests: Option<u32>,
     pub slots: Option<u32>,
     pub cache_tokens: Option<u64>,
+    pub block_size: Option<u32>,
     pub cache_enabled: Option<bool>,
     /// The share of the model that is not on a GPU.
     pub cpu_share: Option<f64>,
     /// The growth of the engine's counters since the previous record, so that records add up.
     #[serde(default)]
     pub counted: EngineCounts,
+}
+
+impl EngineState {
+    pub fn had_queue(&self) -> bool {
+        self.waiting > Some(0)
+    }
+
+    pub fn was_bypassed(&self) -> bool {
+        self.unseen_requests > Some(0)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

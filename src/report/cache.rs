@@ -31,8 +31,10 @@ pub struct IdleClass {
 
 pub struct CacheReport {
     pub overall: CacheTotals,
-    /// The size that an engine last reported.
+    /// The sizes that an engine last reported.
     pub cache_tokens: Option<u64>,
+    pub block_size: Option<u32>,
+    pub is_enabled: Option<bool>,
     by_client: Groups<CacheTotals>,
     by_label: BTreeMap<Arc<str>, Groups<CacheTotals>>,
     pub by_idle_time: [IdleClass; IDLE_CLASSES.len()],
@@ -47,6 +49,8 @@ impl Default for CacheReport {
         Self {
             overall: CacheTotals::default(),
             cache_tokens: None,
+            block_size: None,
+            is_enabled: None,
             by_client: groups_by("client").expect("client is a key"),
             by_label: BTreeMap::new(),
             by_idle_time: Default::default(),
@@ -59,6 +63,8 @@ impl CacheReport {
         self.overall.add(record);
         let state = record.engine_state.as_deref();
         self.cache_tokens = state.and_then(|state| state.cache_tokens).or(self.cache_tokens);
+        self.block_size = state.and_then(|state| state.block_size).or(self.block_size);
+        self.is_enabled = state.and_then(|state| state.cache_enabled).or(self.is_enabled);
         let Some(prefix) = &record.prefix else { return };
         self.by_client.entry(record).add(record);
         for name in record.labels.keys() {

@@ -68,6 +68,8 @@ pub struct Headroom {
     /// The highest load that was sustained within the objectives, below every load that was not.
     pub sustained: Option<Stretch>,
     pub limit: Option<RateLimit>,
+    /// The objectives that the run missed, although every load that could be judged met them.
+    pub missed_elsewhere: Vec<String>,
     /// Whether any stretch of the run was long and busy enough to judge.
     pub has_stretches: bool,
     /// From the first start to the last end, in seconds since 1970.
@@ -86,6 +88,7 @@ impl Headroom {
             peak: None,
             sustained: None,
             limit: None,
+            missed_elsewhere: Vec::new(),
             has_stretches: false,
             span: (f64::MAX, f64::MIN),
             last_start: f64::MIN,
@@ -155,6 +158,9 @@ impl Headroom {
         let unsettled =
             self.unsettled_rate().map(|it| RateLimit { load: Some(it), missed: Vec::new() });
         self.limit = self.limit.take().or(unsettled);
+        if self.limit.is_none() && self.sustained.is_some() {
+            self.missed_elsewhere = missed(overall);
+        }
     }
 
     /// For a run that is too short for stretches: its rate of arrivals, if its backlog was largest

@@ -20,6 +20,7 @@ pub enum Remedy {
     Affinity,
     Cache,
     CacheOn,
+    EnableCache,
     NameReplicas,
     LargerContext,
     NoBuffering,
@@ -41,7 +42,8 @@ impl Remedy {
         use MissReason::*;
         match (verdict, reason) {
             (PrefixVerdict::OtherReplica, _) => Self::Affinity,
-            (_, Some(NeverHit | CacheOff)) => Self::CacheOn,
+            (_, Some(NeverHit)) => Self::CacheOn,
+            (_, Some(CacheOff)) => Self::EnableCache,
             (_, Some(SeveralCaches)) => Self::NameReplicas,
             (PrefixVerdict::NotRequested, reason) => {
                 Self::AskForCache(reason.unwrap_or(CacheControl))
@@ -176,6 +178,8 @@ pub fn advice(remedy: Remedy, server: ServerKind) -> &'static str {
                 "Check that prefix caching is on, that the cache is large enough, and that the chat template leaves earlier turns unchanged."
             }
         },
+        // Only vLLM says that its cache is off.
+        Remedy::EnableCache => "Start vLLM with --enable-prefix-caching.",
         Remedy::CacheOn => match server {
             Vllm => {
                 "Start vLLM with --enable-prefix-caching, and check in its log that a block is shorter than the prefix."

@@ -22,6 +22,8 @@ from incidents.traffic import Users, play
 # Together their conversations hold about 5,000 tokens.
 TALKERS = Users(8, 300, message=(60, 100), output=(8, 12), think=(3, 6), private=True)
 SMALL_CACHE = 4096
+# The CPU build's default of 128 would leave that cache only 32 blocks.
+SMALL_BLOCK = 32
 
 
 @contextmanager
@@ -88,12 +90,10 @@ def test_a_starved_kv_cache_is_named_with_its_preemptions(tmp_path: Path) -> Non
     assert first["preemptions"] == pytest.approx(counter, rel=0.1)
 
 
-@pytest.fixture(scope="module")
-def recording(tmp_path_factory: pytest.TempPathFactory) -> Path:
+def record(folder: Path, block_size: int | None = None) -> Path:
     """Conversations on a vLLM that has an ample cache, and reports its cached tokens."""
-    folder = tmp_path_factory.mktemp("recording")
     with (
-        deploy(Setup(VLLM, details=True), folder) as vllm,
+        deploy(Setup(VLLM, block_size=block_size, details=True), folder) as vllm,
         streamtap.start(folder, "serve", "--upstream", vllm.url) as proxy,
     ):
         play(proxy.url, [TALKERS], 75, "1")
@@ -102,7 +102,8 @@ def recording(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.mark.vllm
-def test_a_default_vllm_gives_its_hit_rate(recording: Path, tmp_path: Path) -> None:
+def test_a_default_vllm_gives_its_hit_rate(tmp_path: Path) -> None:
+    recording = record(tmp_path / "recording")
     with deploy(Setup(VLLM), tmp_path) as vllm, polling(tmp_path, vllm.url) as proxy:
         play(proxy.url, [TALKERS], 75, "1")
         assert all(record["cached_input_tokens"] is None for record in proxy.finish())
@@ -116,15 +117,19 @@ def test_a_default_vllm_gives_its_hit_rate(recording: Path, tmp_path: Path) -> N
 
 
 @pytest.mark.vllm
-def test_the_prediction_for_a_small_cache_comes_true(recording: Path, tmp_path: Path) -> None:
+def test_the_prediction_for_a_small_cache_comes_true(tmp_path: Path) -> None:
+    recording = record(tmp_path / "recording", SMALL_BLOCK)
     prediction = command("what-if", recording, "--cache-tokens", str(SMALL_CACHE))
     assert prediction["requests"] >= 100
     assert prediction["hit_share"] < prediction["today"]["observed_hit_share"] - 0.1
+    small = Setup(VLLM, kv_tokens=SMALL_CACHE, block_size=SMALL_BLOCK, details=True)
     with (
-        deploy(Setup(VLLM, kv_tokens=SMALL_CACHE, details=True), tmp_path) as vllm,
+        deploy(small, tmp_path) as vllm,
         streamtap.start(tmp_path, "serve", "--upstream", vllm.url) as proxy,
     ):
-        aiperf.replay(recording, proxy.url, tmp_path, "--format=mooncake", "--block-size=16")
+        # At full speed, the misses overload one core. A chat template would lengthen each prompt.
+        options = ["--format=mooncake", "--block-size=16", "--speed=0.6"]
+        aiperf.replay(recording, proxy.url, tmp_path, *options, endpoint="completions")
         proxy.finish()
 
     replayed = command("report", proxy.log)["overall"]

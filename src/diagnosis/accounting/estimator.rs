@@ -6,8 +6,8 @@ use super::pause::LongestPause;
 use super::queue::{MAX_SLOWDOWN, Queue, Wait};
 use super::visit::{PromptSize, Reuse, SAME_STEP_MS, Visit};
 use crate::record::{
-    Breakdown, EngineFacts, Micros, Modality, Note, Outcome, QueueSource, Record, Release,
-    ServerTimings, WaitedFor, pause_threshold,
+    Breakdown, EngineFacts, EngineState, Micros, Modality, Note, Outcome, QueueSource, Record,
+    Release, ServerTimings, WaitedFor, pause_threshold,
 };
 
 /// Less time than this beyond the expected prefill is the server's tokenizing and the network.
@@ -100,11 +100,18 @@ impl Estimator<'_> {
                 context += share * other.context_at(middle);
             }
         }
+        let running = self.bypassed_engine().and_then(|state| state.running);
+        let all = running.map_or(streams, |running| streams.max(running.into()));
         EngineFacts {
-            streams: streams as f32,
-            context_tokens: context as f32,
+            streams: all as f32,
+            context_tokens: (context * all / streams) as f32,
             ..Default::default()
         }
+    }
+
+    /// The engine's own figures, where the neighbors are not all of its load.
+    fn bypassed_engine(&self) -> Option<&EngineState> {
+        self.record.engine_state.as_deref().filter(|state| state.was_bypassed())
     }
 
     /// A request whose first token shows, or would have.
@@ -113,37 +120,45 @@ impl Estimator<'_> {
         let tick = self.model.tick(self.record);
         let wait = Wait::new(visit, self.neighbors, self.model, tick);
         let waited = (visit.first.min(visit.end) - visit.sent).max(0.0);
-        let (parts, source) = match (server.queue_ms, server.prefill_ms.map(Micros::as_millis_f64))
-        {
-            (Some(queue), prefill) => {
-                let queue = queue.as_millis_f64();
-                let rest = visit.first.is_finite().then_some((waited - queue).max(0.0));
-                (
-                    WaitParts {
-                        queue: Some(queue),
-                        prefill: prefill.or(rest),
-                        ..WaitParts::default()
-                    },
-                    QueueSource::Server,
-                )
-            }
-            (None, Some(prefill)) => {
-                let rest = (waited - prefill).max(0.0);
-                let is_small = rest < Breakdown::SUBSTANTIAL_QUEUE.as_millis_f64();
-                let queue = if wait.had_company() { Some(rest) } else { is_small.then_some(0.0) };
-                (
-                    WaitParts { queue, prefill: Some(prefill), ..WaitParts::default() },
-                    QueueSource::Derived,
-                )
-            }
-            (None, None) if visit.first.is_finite() => {
-                (self.infer(&wait, size, waited), QueueSource::Estimated)
-            }
-            (None, None) => {
-                let queue = wait.abandoned_in_queue(self.slots).map(|until| until - visit.sent);
-                (WaitParts { queue, prefill: None, ..WaitParts::default() }, QueueSource::Estimated)
-            }
-        };
+        let (mut parts, source) =
+            match (server.queue_ms, server.prefill_ms.map(Micros::as_millis_f64)) {
+                (Some(queue), prefill) => {
+                    let queue = queue.as_millis_f64();
+                    let rest = visit.first.is_finite().then_some((waited - queue).max(0.0));
+                    (
+                        WaitParts {
+                            queue: Some(queue),
+                            prefill: prefill.or(rest),
+                            ..WaitParts::default()
+                        },
+                        QueueSource::Server,
+                    )
+                }
+                (None, Some(prefill)) => {
+                    let rest = (waited - prefill).max(0.0);
+                    let is_small = rest < Breakdown::SUBSTANTIAL_QUEUE.as_millis_f64();
+                    let queue =
+                        if wait.had_company() { Some(rest) } else { is_small.then_some(0.0) };
+                    (
+                        WaitParts { queue, prefill: Some(prefill), ..WaitParts::default() },
+                        QueueSource::Derived,
+                    )
+                }
+                (None, None) if visit.first.is_finite() => {
+                    (self.infer(&wait, size, waited), QueueSource::Estimated)
+                }
+                (None, None) => {
+                    let queue = wait.abandoned_in_queue(self.slots).map(|until| until - visit.sent);
+                    (
+                        WaitParts { queue, prefill: None, ..WaitParts::default() },
+                        QueueSource::Estimated,
+                    )
+                }
+            };
+
+        if self.bypassed_engine().is_some_and(EngineState::had_queue) {
+            parts.queue = parts.queue.or(parts.prefill.map(|prefill| (waited - prefill).max(0.0)));
+        }
 
         // The engine sees a request only between two steps, so its queue time can begin late.
         let start = match (parts.queue, parts.prefill) {
@@ -165,6 +180,7 @@ impl Estimator<'_> {
         };
         let is_sample = server.prefill_ms.is_some()
             || self.sees_all
+                && self.bypassed_engine().is_none()
                 && frozen == 0.0
                 && facts.release.is_none()
                 && !self.record.notes.contains(Note::ColdStart);

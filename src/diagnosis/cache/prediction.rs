@@ -80,6 +80,8 @@ impl Today {
 struct Replica {
     caches: HashMap<u32, RecencyStack>,
     requests: u64,
+    /// Each of these holds a partial block too.
+    running: u64,
     /// The latest requests' starts, with the tokens that were new to this replica.
     recent: VecDeque<(f64, u64)>,
     load: u64,
@@ -161,7 +163,8 @@ impl CacheTrace {
                 let (ended, replica): (&CacheRequest, &mut Replica) =
                     (&self.requests[ended as usize], &mut replicas[replica as usize]);
                 let cache = replica.caches.entry(ended.model).or_default();
-                let blocks = (ended.input + ended.output).div_ceil(self.block_size);
+                let blocks = self.blocks(ended.input + ended.output);
+                replica.running -= 1;
                 cache.touch(tree, ended.prompt, blocks, &cache.find(tree, ended.prompt, blocks));
             }
             let index = match placement {
@@ -174,13 +177,14 @@ impl CacheTrace {
             };
             let (replica, input) = (&mut replicas[index], u64::from(request.input));
             let cache = replica.caches.entry(request.model).or_default();
-            let blocks = request.input.div_ceil(self.block_size);
+            let blocks = self.blocks(request.input);
             let (found, mut known) = (cache.find(tree, request.prompt, blocks), 0);
             for run in &found {
                 let from = known;
                 known = (u64::from(run.blocks.end) * block).min(input);
-                curve.add(run.newer * block, known - from);
-                each(request, from, known - from, run.newer * block);
+                let behind = (run.newer + replica.running) * block;
+                curve.add(behind, known - from);
+                each(request, from, known - from, behind);
             }
             cache.touch(tree, request.prompt, blocks, &found);
             replica.requests += 1;
@@ -190,6 +194,7 @@ impl CacheTrace {
             }
             if request.duration > 0.0 {
                 let end = request.start + f64::from(request.duration);
+                replica.running += 1;
                 running.push(Reverse((end as i64, number as u32, index as u32)));
             }
         }
@@ -213,7 +218,7 @@ impl CacheTrace {
             }
         }
         let recent: usize = replicas.iter().map(|replica| replica.recent.len()).sum();
-        let (blocks, others) = (request.input.div_ceil(self.block_size), replicas.len().max(2) - 1);
+        let (blocks, others) = (self.blocks(request.input), replicas.len().max(2) - 1);
         let followed = |replica: &Replica| {
             let own = replica.recent.len();
             let most = MAX_IMBALANCE * (recent - own) as f64 / others as f64 + IMBALANCE_SLACK;

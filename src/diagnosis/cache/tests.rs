@@ -71,6 +71,30 @@ fn todays_size_is_where_the_hits_stop() {
 }
 
 #[test]
+fn a_partial_block_takes_room_only_while_its_request_runs() {
+    let hit_tokens = |duration| {
+        let mut trace = CacheTrace { block_size: BLOCK, ..CacheTrace::default() };
+        let [first, other] = [(); 2].map(|()| trace.tree.add(None, 0));
+        let again = trace.tree.add(Some((first, 2)), 0);
+        for (prompt, start, duration) in
+            [(first, 0.0, 1.0), (other, 10.0, duration), (again, 20.0, 1.0)]
+        {
+            let input = 2 * BLOCK + 1;
+            trace.requests.push(CacheRequest {
+                prompt,
+                start,
+                duration,
+                input,
+                ..Default::default()
+            });
+        }
+        let size = Some(4 * u64::from(BLOCK));
+        (trace.predict(Placement::AsRecorded, size).at(size) * trace.input_tokens() as f64).round()
+    };
+    assert_eq!([1.0, 100.0].map(hit_tokens), [32.0, 16.0]);
+}
+
+#[test]
 fn replicas_that_the_log_does_not_show_are_a_disagreement() {
     assert!(observed(99_999, 8).disagrees());
 }

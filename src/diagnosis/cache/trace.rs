@@ -72,15 +72,20 @@ pub struct CacheTrace {
     /// In the order of their starts.
     pub requests: Vec<CacheRequest>,
     pub block_size: u32,
+    /// A Mooncake trace names a prompt's last, partial block. An engine frees that one first.
+    pub keeps_partial_blocks: bool,
     /// The size of an engine's cache and its hit rate, by its own account.
     pub reported: (Option<u64>, Option<f64>),
 }
 
 impl CacheTrace {
     /// A request that is not selected only links the prefixes of the others.
-    pub fn new(mut uses: Vec<(PromptUse, bool)>) -> Self {
+    pub fn new(mut uses: Vec<(PromptUse, bool)>, reported_block_size: Option<u32>) -> Self {
         uses.sort_by(|a, b| a.0.request.start.total_cmp(&b.0.request.start));
-        let block_size = block_size(uses.iter().filter_map(|(it, _)| it.request.cached));
+        let cached = uses.iter().filter_map(|(it, _)| it.request.cached);
+        let block_size = reported_block_size
+            .filter(|size| (1..=MAX_BLOCK_SIZE).contains(size))
+            .unwrap_or_else(|| block_size(cached));
         let mut trace = Self { block_size, ..Self::default() };
         let mut prompts = HashMap::<SpanId, (PromptId, u32)>::default();
         for (PromptUse { id, shared_with, shared, request }, is_selected) in uses {
@@ -103,6 +108,14 @@ impl CacheTrace {
         let pairs = Vec::from_iter(pairs);
         let most = pairs.chunk_by(|a, b| a.0 == b.0).map(<[_]>::len).max();
         most.unwrap_or(1).min(MAX_REPLICAS as usize) as u32
+    }
+
+    /// How many blocks stay in the cache after a request of this many tokens.
+    pub fn blocks(&self, tokens: u32) -> u32 {
+        match self.keeps_partial_blocks {
+            true => tokens.div_ceil(self.block_size),
+            false => tokens / self.block_size,
+        }
     }
 
     pub fn input_tokens(&self) -> u64 {

@@ -55,8 +55,13 @@ pub enum WorkloadChange<'a> {
     Prompts(Option<Group<'a>>, Shift),
     Uncached(Shift),
     Replies(Shift),
-    /// With its requests a second, and their usual prompt.
-    NewSender(Group<'a>, f64, f64),
+    /// `reply` is its usual length, if that is well above the others'.
+    NewSender {
+        sender: Group<'a>,
+        per_second: f64,
+        prompt: f64,
+        reply: Option<f64>,
+    },
     /// The work and the load do not explain it.
     SlowerEngine,
 }
@@ -68,6 +73,10 @@ pub struct Change<'a> {
 }
 
 type Figure = fn(&Entry) -> Option<f64>;
+
+fn reply(entry: &Entry) -> Option<f64> {
+    (entry.outcome == Outcome::Completed).then_some(entry.output_tokens.into())
+}
 
 fn ttft(entry: &Entry) -> Option<f64> {
     entry.ttft.map(f64::from)
@@ -161,8 +170,6 @@ fn compare<'a>(
             shift(uncached, 0.5).filter(|it| it.from.max(it.to) >= 128.0 && latency.is_some());
         workload.extend(shift.map(WorkloadChange::Uncached));
     }
-    let reply: Figure =
-        |entry| (entry.outcome == Outcome::Completed).then_some(entry.output_tokens.into());
     workload.extend(shift(reply, 0.5).map(WorkloadChange::Replies));
     let rates = Shift { from: rate(before, before), to: rate(after, after) };
     let is_slower = |row: &&Row<bool>| {
@@ -225,7 +232,11 @@ fn sender_changes<'a>(before: &'a [Row<bool>], after: &'a [Row<bool>]) -> Vec<Wo
         let change = match earlier.len() {
             // Its first requests can come just before the first loss that they cause.
             few @ 0..3 if expected >= 3.0 * (few + 1) as f64 => {
-                WorkloadChange::NewSender(sender, rate(own.iter().copied(), after), shift.to)
+                let [usual, reply] = [&Vec::from_iter(before), own]
+                    .map(|rows| median(rows.iter().filter_map(|row| reply(&row.entry))));
+                let reply = reply.filter(|&it| usual.is_some_and(|usual| it >= MIN_RATIO * usual));
+                let per_second = rate(own.iter().copied(), after);
+                WorkloadChange::NewSender { sender, per_second, prompt: shift.to, reply }
             }
             3.. if shift.is_at_least(MIN_RATIO) => WorkloadChange::Prompts(Some(sender), shift),
             _ => return None,

@@ -104,6 +104,10 @@ impl<'e> Books<'_, 'e> {
         if self.slowdown.is_some() { 0.0 } else { self.entry.engine.frozen.as_millis_f64() }
     }
 
+    fn engine_had_queue(&self) -> bool {
+        self.entry.engine_state.as_ref().is_some_and(|state| state.had_queue())
+    }
+
     fn is_long(&self, prompt: &Profile) -> bool {
         let cost = prompt.solo_prefill.unwrap_or(0.0).max(prompt.pause_caused);
         prompt.uncached_tokens >= self.patterns.long_prompt
@@ -125,7 +129,7 @@ impl<'e> Books<'_, 'e> {
             let frozen = self.frozen().min(queued);
             self.book(EnginePauses, frozen, Part::Queue);
             let time = self.at_usual_speed(queued - frozen, Part::Queue);
-            match entry.queue_source {
+            match entry.queue_source.filter(|_| !self.engine_had_queue()) {
                 Some(QueueSource::Derived) if time >= MIN_UNEXPLAINED_MS => {
                     self.book(Unexplained, time, Part::Queue)
                 }
@@ -254,9 +258,9 @@ impl<'e> Books<'_, 'e> {
             _ => 0.0,
         };
         if late >= MIN_UNEXPLAINED_MS {
-            let kind = match &entry.engine_state {
+            let kind = match () {
                 _ if self.waited_through_freeze() => EnginePauses,
-                Some(state) if state.waiting > Some(0) => Queueing,
+                _ if self.engine_had_queue() => Queueing,
                 _ => Unexplained,
             };
             self.book(kind, late, Part::Unknown);

@@ -15,6 +15,8 @@ use crate::record::ServerKind;
 
 /// Sharing an engine may slow a stream by this much before it counts as a loss.
 const TOLERATED_SLOWDOWN: f64 = 2.5;
+/// At equal load, a smaller difference is the machine's noise or the contexts' doing.
+const MIN_SLOWDOWN: f64 = 1.5;
 /// Models differ in size, so only a wider gap between two of them is worth a word.
 const MIN_MODEL_SLOWDOWN: f64 = 3.0;
 const MAX_COMPARED_GROUPS: usize = 64;
@@ -206,9 +208,14 @@ impl EnginePace {
             return Self::default();
         };
         let (mut pace, mut usual) = (Self::default(), Vec::new());
-        for part in &parts {
+        let judge =
+            |part: &Range<usize>| slowdown(&rows[part.clone()], &rows[fastest.clone()], 1.0);
+        let verdicts = Vec::from_iter(parts.iter().map(|part| (part, judge(part))));
+        let normal = verdicts.iter().filter(|it| it.1.is_none()).flat_map(|it| &rows[it.0.clone()]);
+        let normal = Vec::from_iter(normal.filter_map(|row| Pace::of_entry(&row.entry)));
+        for (part, found) in verdicts {
             let own = &rows[part.clone()];
-            match slowdown(own, &rows[fastest.clone()], 1.0) {
+            match found.filter(|_| !is_usual_at_its_load(own, &normal)) {
                 Some(found) => {
                     let end = rows.get(part.end).map_or(f64::INFINITY, |row| row.entry.start());
                     pace.slow_periods.push((own[0].entry.start()..end, found));
@@ -224,6 +231,16 @@ impl EnginePace {
         pace.unloaded = Pace::of(&usual);
         pace
     }
+}
+
+/// Whether tokens were about as slow at other times at which as many streams ran.
+fn is_usual_at_its_load(rows: &[&Row<bool>], others: &[Pace]) -> bool {
+    Pace::of(rows).is_some_and(|own| {
+        let alike = others.iter().filter(|it| (0.8..1.25).contains(&(it.streams / own.streams)));
+        let steps = alike.map(|it| it.step);
+        steps.clone().count() >= MIN_SEGMENT
+            && median(steps).is_some_and(|step| own.step < MIN_SLOWDOWN * step)
+    })
 }
 
 fn partition<'a, K: Ord>(
@@ -268,7 +285,11 @@ fn slowdown(rows: &[&Row<bool>], usual: &[&Row<bool>], peers: f64) -> Option<Slo
     let grew = |amount: fn(&Entry) -> f32| {
         rate(rows, amount) > 1.25 * rate(usual, amount) / peers.max(1.0)
     };
-    let is_asked_more = grew(|_| 1.0) || grew(|entry| entry.output_tokens);
+    let is_bypassed =
+        |row: &&&Row<bool>| row.entry.engine_state.as_ref().is_some_and(|it| it.was_bypassed());
+    let is_asked_more = grew(|_| 1.0)
+        || grew(|entry| entry.output_tokens)
+        || rows.iter().filter(is_bypassed).count() * 2 > rows.len();
     let prefills_slower = || prefill_ratio(rows, usual).is_some_and(|ratio| ratio >= factor.sqrt());
     let factor = match is_asked_more {
         false if at_equal_load >= threshold => factor,

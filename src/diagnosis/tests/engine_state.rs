@@ -1,6 +1,6 @@
 //! The engine's own figures as evidence.
 
-use super::simulation::{ROOMY, play, steady};
+use super::simulation::{Load, ROOMY, play, second, steady};
 use super::*;
 use crate::diagnosis::limit::Limit;
 use crate::diagnosis::{Finding, FindingKind};
@@ -51,6 +51,25 @@ fn slots_that_other_traffic_holds_are_counted() {
     let finding = queueing(&with_state(&records, state));
     assert_eq!(finding.slots, Some(7));
     assert!(finding.text.contains("3 requests more than streamtap"), "{}", finding.text);
+}
+
+#[test]
+fn a_queue_behind_traffic_that_bypasses_the_proxy_is_no_slower_engine() {
+    let loads = [("chat/1.0", 0.0, 0.4), ("direct/1.0", 45.0, 1.5)]
+        .map(|(client, from, rate)| Load { client, seconds: from..90.0, ..steady(rate) });
+    let time_per_sequence = std::time::Duration::from_millis(8);
+    let config = SchedulerConfig { max_sequences: 4, time_per_sequence, ..ROOMY };
+    let mut records = play(config, &loads, 0, |_| 1.0).records;
+    records.retain(|it| it.client.as_deref() == Some("chat/1.0"));
+    let (running, slots, waiting, unseen_requests) = (Some(4), Some(4), Some(3), Some(6));
+    let state = EngineState { running, slots, waiting, unseen_requests, ..Default::default() };
+    for record in &mut records {
+        record.in_flight = 1;
+        record.engine_state = (record.start >= second(47.0)).then(|| state.into());
+    }
+    let findings = diagnose(&records).findings;
+    assert_eq!((findings[0].kind, findings[0].slots), (FindingKind::Queueing, Some(4)));
+    assert!(findings.iter().all(|it| it.kind != FindingKind::SlowerEngine));
 }
 
 #[test]

@@ -121,6 +121,14 @@ fn users_who_stop_replies_at_random_are_no_finding() {
     assert!(diagnose(&records).findings.is_empty());
 }
 
+/// A healthy llama-server, on which two growing chats and short requests fall into step.
+#[test]
+fn streams_that_are_always_slow_together_show_no_slower_engine() {
+    let lines = include_str!("streams-share-a-core.jsonl").lines();
+    let records = Vec::from_iter(lines.map(|line| serde_json::from_str(line).unwrap()));
+    assert!(diagnose(&records).findings.is_empty());
+}
+
 #[test]
 fn a_slower_engine_is_told_from_a_busier_one() {
     let slowed = |config| {

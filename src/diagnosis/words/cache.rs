@@ -133,8 +133,10 @@ fn gain_of_a_larger_cache(case: &Case) -> Option<String> {
 /// The cache model, if it has every request and agrees with the server's counts.
 fn checked_model(case: &Case) -> Option<(CacheTrace, Today)> {
     let rows = Some(case.rows).filter(|rows| rows.iter().all(|row| row.weight == 1.0))?;
-    let trace =
-        CacheTrace::new(rows.iter().filter_map(|row| Some((row.entry.prompt?, true))).collect());
+    let trace = CacheTrace::new(
+        rows.iter().filter_map(|row| Some((row.entry.prompt?, true))).collect(),
+        None,
+    );
     let today = Some(trace.today()).filter(|it| it.observed.is_some() && !it.disagrees())?;
     Some((trace, today))
 }

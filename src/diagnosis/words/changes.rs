@@ -61,11 +61,12 @@ fn workload(change: &WorkloadChange) -> String {
             format!("the uncached part of a prompt {}", tokens(shift))
         }
         WorkloadChange::Replies(shift) => format!("replies {}", tokens(shift)),
-        WorkloadChange::NewSender(sender, requests, size) => format!(
-            "{} began to send {} requests a second, with prompts of {} tokens",
+        WorkloadChange::NewSender { sender, per_second, prompt, reply } => format!(
+            "{} began to send {} requests a second, with prompts of {} tokens{}",
             sender.describe(),
-            rate(requests),
-            roughly(size)
+            rate(per_second),
+            roughly(prompt),
+            reply.map(|it| format!(" and replies of {}", roughly(it))).unwrap_or_default()
         ),
         WorkloadChange::SlowerEngine => "the engine itself became slower".into(),
     }

@@ -33,7 +33,10 @@ pub fn evidence(case: &Case) -> String {
 fn load(seen: EngineEvidence) -> Option<String> {
     let parts = [
         seen.running.map(|(running, _)| format!("{} running", count(running.into()))),
-        seen.waiting.map(|waiting| format!("{} waiting", count(waiting as u64))),
+        // A short queue can fall between two readings.
+        seen.waiting
+            .filter(|&it| it >= 1.0)
+            .map(|waiting| format!("{} waiting", count(waiting as u64))),
         seen.kv_usage.map(|share| format!("its KV cache {:.0}% full", share * 100.0)),
     ];
     let parts = Vec::from_iter(parts.into_iter().flatten()).join(", ");

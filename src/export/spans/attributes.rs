@@ -41,6 +41,7 @@ impl AttributeWriter<'_> {
         self.integer(ENGINE_UNSEEN_REQUESTS, state.unseen_requests.map(i64::from));
         self.integer(ENGINE_SLOTS, state.slots.map(i64::from));
         self.count(ENGINE_CACHE_TOKENS, state.cache_tokens);
+        self.integer(ENGINE_BLOCK_SIZE, state.block_size.map(i64::from));
         self.flag(ENGINE_CACHE_ENABLED, state.cache_enabled);
         self.real(ENGINE_CPU_SHARE, state.cpu_share);
         self.count(ENGINE_COUNTED_PREEMPTIONS, state.counted.preemptions);

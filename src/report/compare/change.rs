@@ -235,10 +235,9 @@ impl Change {
         self.change.or_else(difference).map(|change| self.compared.worsening(change))
     }
 
-    /// Whether it is a rate that was seen to be worse by the limit, if only by chance.
-    pub fn is_rate_past_limit(&self) -> bool {
-        let worse = self.worsening().zip(self.limit).filter(|_| self.compared.figure().is_none());
-        worse.is_some_and(|(worse, limit)| worse.value > limit)
+    /// Whether it was seen to be worse by the limit, if only by chance.
+    pub fn is_past_limit(&self) -> bool {
+        self.worsening().zip(self.limit).is_some_and(|(worse, limit)| worse.value > limit)
     }
 
     pub fn trend(&self) -> Trend {

@@ -180,9 +180,10 @@ impl RegressionGate {
             None => self.strict,
         };
         let suggestive = Confidence::one_sided(false_alarms);
+        let is_rate = change.compared.figure().is_none();
         if false_alarms > 0.0 && self.is_past_limit(entry, change, runs, suggestive) {
             Verdict::Suggestive
-        } else if is_possible || self.strict && change.is_rate_past_limit() {
+        } else if is_possible || self.strict && is_rate && change.is_past_limit() {
             Verdict::NotRuledOut
         } else {
             Verdict::Pass

@@ -152,6 +152,9 @@ pub(super) fn values(change: &Change) -> [Option<String>; 2] {
 fn row(change: &Change) -> Vec<Cell> {
     let (trend, tone) = trend(change);
     let [before, after] = values(change).map(Cell::number);
+    // A secondary test that proves nothing has ruled nothing out either.
+    let is_unproven =
+        change.verdict == Some(Verdict::Pass) && change.bound.is_none() && change.is_past_limit();
     vec![
         Cell::text(title(change.compared)),
         Cell::number(Some(samples(change))).toned(Tone::Faint),
@@ -160,6 +163,6 @@ fn row(change: &Change) -> Vec<Cell> {
         Cell::number(amount(change)).toned(tone),
         Cell::number(interval(change)),
         Cell::text(trend).toned(tone),
-        verdict_cell(change.verdict),
+        verdict_cell(change.verdict.filter(|_| !is_unproven)),
     ]
 }

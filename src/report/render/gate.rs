@@ -11,7 +11,9 @@ pub(super) fn failures(comparison: &Comparison, current: &Run) -> Vec<String> {
     let tolerance = percentage(comparison.gate.as_ref().map_or(0.0, RegressionGate::tolerance));
     let objections = (comparison.objections.iter())
         .map(|objection| format!("{}: {}", objection.verdict.name(), objection.message));
-    let failures = comparison.changes().filter_map(|(group, change)| {
+    let mut changes = Vec::from_iter(comparison.changes());
+    changes.sort_by_key(|(_, change)| change.verdict != Some(Verdict::Regression));
+    let failures = changes.into_iter().filter_map(|(group, change)| {
         let place = group.map(|group| format!(" for {}", current.groups.title(group)));
         let name = format!("{}{}", change.compared, place.unwrap_or_default());
         let [before, after] = values(change).map(or_dash);
@@ -43,7 +45,7 @@ pub(super) fn failures(comparison: &Comparison, current: &Run) -> Vec<String> {
     });
     let settling =
         settling.map(|it| format!("About {} requests in each run would settle it.", count(it)));
-    objections.chain(failures).chain(settling).collect()
+    failures.chain(objections).chain(settling).collect()
 }
 
 fn percentage(share: f64) -> String {
@@ -79,7 +81,9 @@ fn uncertainty(comparison: &Comparison) -> Vec<String> {
         described.join(", or ")
     )];
     let risen = comparison.overall.iter().filter(|change| {
-        change.is_rate_past_limit() && change.verdict <= Some(Verdict::NotRuledOut)
+        change.compared.figure().is_none()
+            && change.is_past_limit()
+            && change.verdict <= Some(Verdict::NotRuledOut)
     });
     let risen: Vec<_> = risen.collect();
     lines.extend(risen.iter().map(|change| {

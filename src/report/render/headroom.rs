@@ -72,6 +72,10 @@ fn verdict(headroom: &Headroom) -> [String; 2] {
                 _ => format!("At {at}, {} gave way.", missed.join(" and ")),
             }
         }
+        None if !headroom.missed_elsewhere.is_empty() => format!(
+            "At other times {} gave way, so that rate is not safe to plan with.",
+            headroom.missed_elsewhere.join(" and ")
+        ),
         None if headroom.sustained.is_some() => {
             "The traffic never reached the limit, so that is a lower bound.".into()
         }
@@ -115,8 +119,8 @@ pub(super) fn json(headroom: &Headroom) -> Value {
         "held_up_to": headroom.held_up_to().map(|level| level.range.1),
         "missed_from": first_missed,
         "requests_per_second": headroom.sustained.as_ref().map(|it| it.completed_per_second()),
-        "gave_way": headroom.limit.as_ref().map_or(&[][..], |limit| &limit.missed),
-        "limit_reached": headroom.limit.is_some(),
+        "gave_way": headroom.limit.as_ref().map_or(&headroom.missed_elsewhere, |limit| &limit.missed),
+        "limit_reached": headroom.limit.is_some() || !headroom.missed_elsewhere.is_empty(),
         "peak_in_flight": headroom.peak.map(|(peak, _)| peak),
         "peak_at": headroom.peak.map(|(_, at)| format!("{at:.6}")),
         "text": conclusions(headroom).join(" "),

@@ -46,11 +46,12 @@ pub fn sections(scenario: &Scenario) -> Vec<Section> {
 fn today(today: &Today) -> Vec<Block> {
     let Some(observed) = today.observed else {
         let text = "The server reports no cached tokens, so the prediction cannot be checked, and \
-                    today's cache size is unknown. --engine-metrics reads both from the engine.";
+                    today's cache size is unknown. --engine-metrics reads both from vLLM and SGLang.";
         return vec![Block::Paragraph(Tone::Warning, text.into())];
     };
     let size = match today.size {
         _ if today.disagrees() => "unknown".into(),
+        Some(0) => "none, since nothing is reused".into(),
         Some(size) => format!("about {} tokens", count(size)),
         None => "large enough for this traffic".into(),
     };
@@ -63,7 +64,7 @@ fn today(today: &Today) -> Vec<Block> {
     let mut blocks = vec![Block::Fields(fields.map(|(name, value)| (name.into(), value)).into())];
     if today.disagrees() {
         let text = "The model and the server disagree on which tokens were cached, so there is no \
-                    prediction. This cache does not simply drop what was used longest ago. It \
+                    prediction for other set-ups. This cache does not simply drop what was used longest ago. It \
                     may expire by time, reuse by slot, serve traffic that is not in the log, or be \
                     several caches behind one address, which measure.replica_header tells apart.";
         blocks.push(Block::Paragraph(Tone::Bad, text.into()));
@@ -89,8 +90,8 @@ fn predicted(scenario: &Scenario, prediction: &Prediction) -> Section {
         fields.push(("Requests to the busiest".into(), percent(prediction.busiest_share)));
     }
     let than = if scenario.checked_today().is_some() { "today" } else { "with no cache" };
-    fields
-        .extend(saved(share).map(|time| (format!("Less prefill than {than}"), format!("~{time}"))));
+    let gain = saved(share).filter(|_| scenario.seconds_saved(share) != Some(0.0));
+    fields.extend(gain.map(|time| (format!("Less prefill than {than}"), format!("~{time}"))));
 
     let sizes = shown_sizes(prediction, scenario.size).into_iter().map(Some).chain([None]);
     let rows = sizes.map(|size| {

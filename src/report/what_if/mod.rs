@@ -149,8 +149,9 @@ impl WhatIfArgs {
         if selection.has_conditions() {
             cache.overall.drop_engine_counts();
         }
-        let reported = (cache.cache_tokens, cache.overall.overall_share());
-        Ok(CacheTrace { reported, ..CacheTrace::new(uses) })
+        let size = if cache.is_enabled == Some(false) { Some(0) } else { cache.cache_tokens };
+        let reported = (size, cache.overall.overall_share());
+        Ok(CacheTrace { reported, ..CacheTrace::new(uses, cache.block_size) })
     }
 }
 

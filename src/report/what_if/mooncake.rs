@@ -70,6 +70,7 @@ pub fn read(sources: &[LogSource]) -> Result<CacheTrace, ReportError> {
     let round = least.checked_next_power_of_two().filter(|&size| size <= most).unwrap_or(least);
     trace.block_size =
         if (least..=most).contains(&USUAL_BLOCK_SIZE) { USUAL_BLOCK_SIZE } else { round };
+    trace.keeps_partial_blocks = true;
     trace.requests.sort_by(|a, b| a.start.total_cmp(&b.start));
     Ok(trace)
 }

@@ -25,6 +25,7 @@ class Setup:
     server: str
     slots: int | None = None
     kv_tokens: int | None = None
+    block_size: int | None = None
     prefill_chunk: int | None = None
     cache: bool = True
     loaded_models: int | None = None
@@ -89,11 +90,12 @@ def start_engine(setup: Setup, folder: Path, speed: float, stack: ExitStack) -> 
         if setup.loaded_models:
             ollama.install_copy(SECOND_MODEL)
         return Deployment(ollama.url, ollama)
-    block = 128 if setup.server == "vllm" else 16
+    block = setup.block_size or (128 if setup.server == "vllm" else 16)
     flags = options(
         {
             "--max-num-seqs": slots or 128,
             "--max-num-batched-tokens": chunk or 2048,
+            "--block-size": setup.block_size,
             "--num-gpu-blocks-override": kv_tokens and kv_tokens // block,
         }
     )

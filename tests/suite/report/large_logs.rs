@@ -1,4 +1,4 @@
-//! The time and memory that `report` and `export` take for large logs.
+//! The time and memory that `report`, `export` and `what-if` take for large logs.
 
 use std::io::{BufWriter, Write};
 use std::time::Instant;
@@ -17,6 +17,7 @@ const REPORT_MIB: u64 = 256;
 const JOIN_MIB: u64 = 512;
 /// What an export may take beyond that.
 const EXPORT_BYTES_PER_RECORD: u64 = 300;
+const WHAT_IF_BYTES_PER_RECORD: u64 = 1000;
 
 /// A long prompt's hashes. Most of its starts are new, which is what costs a join the most.
 fn hashes(session: u64, turn: u64) -> PrefixHashes {
@@ -136,6 +137,8 @@ fn a_million_records_stay_within_the_stated_memory() {
         let most = if arguments.starts_with("sidecars") { JOIN_MIB } else { REPORT_MIB };
         assert!(bytes <= (most << 20) + growth);
     }
+    let bytes = peak_bytes(&logs, "what-if", "log --cache-tokens 1M --replicas 4", 0);
+    assert!(bytes <= records.max(1_000_000) * WHAT_IF_BYTES_PER_RECORD);
 }
 
 #[test]

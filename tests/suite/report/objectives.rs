@@ -242,6 +242,14 @@ fn headroom_names_only_a_rate_that_was_sustained() {
 }
 
 #[test]
+fn headroom_is_no_lower_bound_if_the_run_ended_with_misses() {
+    let records = steady(21, 100).chain((21..30).map(|n| request(n, 1500)));
+    let headroom = &Logs::new(records).json("log --slo ttft.p95<1s")["headroom"];
+    assert_eq!(headroom["gave_way"], json!(["ttft.p95<1s"]), "{headroom}");
+    assert!(!headroom["text"].to_string().contains("lower bound"), "{headroom}");
+}
+
+#[test]
 fn neither_a_slow_client_nor_a_refusal_counts_as_the_servers_latency() {
     let slow = |n| Record { tpot_ms: Some(Micros::from_millis(900)), ..request(n, 100) };
     let slow = (0..5).map(|n| noted(Note::SlowClient, slow(n)));

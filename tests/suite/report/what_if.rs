@@ -1,6 +1,6 @@
 //! `streamtap what-if`, and the gains that findings take from it.
 
-use streamtap::unstable::record::{Prefix, PrefixVerdict};
+use streamtap::unstable::record::{EngineCounts, EngineState, Prefix, PrefixVerdict};
 
 use super::*;
 
@@ -59,6 +59,29 @@ fn a_small_cache_is_recognised_and_a_larger_one_predicted() {
     let finding = logs.json("log")["findings"][0]["text"].to_string();
     assert!(finding.contains("would raise the hit rate from 14% to about"), "{finding}");
     assert!(logs.output("what-if", "log").stdout.contains("Observed hit rate   14.3%"));
+}
+
+#[test]
+fn the_engines_own_settings_describe_today() {
+    let today = |cached, state: EngineState| {
+        let counted = EngineCounts {
+            input_tokens: Some(100),
+            cached_input_tokens: Some(cached),
+            preemptions: None,
+        };
+        let state = EngineState { cache_tokens: Some(500_000), counted, ..state };
+        let records = conversations(|_, _| true).into_iter().map(|mut record| {
+            record.prefix.as_mut().unwrap().reusable_tokens.iter_mut().for_each(|it| *it /= 2);
+            Record { cached_input_tokens: None, engine_state: Some(state.into()), ..record }
+        });
+        let today = what_if(&Logs::new(records), "log").1["today"].take();
+        (today["agrees"].clone(), today["predicted_hit_share"].as_f64().unwrap())
+    };
+    let off = EngineState { cache_enabled: Some(false), ..EngineState::default() };
+    assert_eq!(today(0, off), (json!(true), 0.0));
+    // Of 0.5 to 2.5 blocks, only whole ones are reused.
+    let large_blocks = EngineState { block_size: Some(1024), ..EngineState::default() };
+    assert_eq!(today(29, large_blocks), (json!(true), 6.0 / 21.0));
 }
 
 #[test]
