@@ -102,6 +102,7 @@ def record(folder: Path, block_size: int | None = None) -> Path:
 
 
 @pytest.mark.vllm
+@pytest.mark.timeout(900)
 def test_a_default_vllm_gives_its_hit_rate(tmp_path: Path) -> None:
     recording = record(tmp_path / "recording")
     with deploy(Setup(VLLM), tmp_path) as vllm, polling(tmp_path, vllm.url) as proxy:
@@ -117,6 +118,7 @@ def test_a_default_vllm_gives_its_hit_rate(tmp_path: Path) -> None:
 
 
 @pytest.mark.vllm
+@pytest.mark.timeout(900)
 def test_the_prediction_for_a_small_cache_comes_true(tmp_path: Path) -> None:
     recording = record(tmp_path / "recording", SMALL_BLOCK)
     prediction = command("what-if", recording, "--cache-tokens", str(SMALL_CACHE))

@@ -289,6 +289,7 @@ fn slowdown(rows: &[&Row<bool>], usual: &[&Row<bool>], peers: f64) -> Option<Slo
         |row: &&&Row<bool>| row.entry.engine_state.as_ref().is_some_and(|it| it.was_bypassed());
     let is_asked_more = grew(|_| 1.0)
         || grew(|entry| entry.output_tokens)
+        || grew(|entry| entry.profile.uncached_tokens)
         || rows.iter().filter(is_bypassed).count() * 2 > rows.len();
     let prefills_slower = || prefill_ratio(rows, usual).is_some_and(|ratio| ratio >= factor.sqrt());
     let factor = match is_asked_more {

@@ -121,12 +121,16 @@ fn users_who_stop_replies_at_random_are_no_finding() {
     assert!(diagnose(&records).findings.is_empty());
 }
 
-/// A healthy llama-server, on which two growing chats and short requests fall into step.
+/// Logs of llama-server on one core, where each further stream slows all of them.
 #[test]
-fn streams_that_are_always_slow_together_show_no_slower_engine() {
-    let lines = include_str!("streams-share-a-core.jsonl").lines();
-    let records = Vec::from_iter(lines.map(|line| serde_json::from_str(line).unwrap()));
-    assert!(diagnose(&records).findings.is_empty());
+fn streams_that_share_a_full_engine_show_no_slower_engine() {
+    let kinds = |log: &str| {
+        let records = Vec::from_iter(log.lines().map(|line| serde_json::from_str(line).unwrap()));
+        Vec::from_iter(diagnose(&records).findings.iter().map(|finding| finding.kind))
+    };
+    assert_eq!(kinds(include_str!("streams-share-a-core.jsonl")), []);
+    let kinds = kinds(include_str!("long-prompts-fill-a-core.jsonl"));
+    assert!(kinds[0] == Interference && !kinds.contains(&SlowerEngine), "{kinds:?}");
 }
 
 #[test]

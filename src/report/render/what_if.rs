@@ -90,8 +90,11 @@ fn predicted(scenario: &Scenario, prediction: &Prediction) -> Section {
         fields.push(("Requests to the busiest".into(), percent(prediction.busiest_share)));
     }
     let than = if scenario.checked_today().is_some() { "today" } else { "with no cache" };
-    let gain = saved(share).filter(|_| scenario.seconds_saved(share) != Some(0.0));
-    fields.extend(gain.map(|time| (format!("Less prefill than {than}"), format!("~{time}"))));
+    let gain = scenario.seconds_saved(share).filter(|&seconds| seconds != 0.0);
+    fields.extend(gain.map(|seconds| {
+        let change = if seconds < 0.0 { "More" } else { "Less" };
+        (format!("{change} prefill than {than}"), format!("~{}", units::time(seconds.abs() * 1e6)))
+    }));
 
     let sizes = shown_sizes(prediction, scenario.size).into_iter().map(Some).chain([None]);
     let rows = sizes.map(|size| {
