@@ -78,10 +78,9 @@ impl Today {
 
 #[derive(Default)]
 struct Replica {
-    caches: HashMap<u32, RecencyStack>,
+    /// By model, with its running requests, each of which holds a partial block too.
+    caches: HashMap<u32, (RecencyStack, u64)>,
     requests: u64,
-    /// Each of these holds a partial block too.
-    running: u64,
     /// The latest requests' starts, with the tokens that were new to this replica.
     recent: VecDeque<(f64, u64)>,
     load: u64,
@@ -162,9 +161,9 @@ impl CacheTrace {
                 running.pop();
                 let (ended, replica): (&CacheRequest, &mut Replica) =
                     (&self.requests[ended as usize], &mut replicas[replica as usize]);
-                let cache = replica.caches.entry(ended.model).or_default();
+                let (cache, open) = replica.caches.entry(ended.model).or_default();
                 let blocks = self.blocks(ended.input + ended.output);
-                replica.running -= 1;
+                *open -= 1;
                 cache.touch(tree, ended.prompt, blocks, &cache.find(tree, ended.prompt, blocks));
             }
             let index = match placement {
@@ -176,13 +175,13 @@ impl CacheTrace {
                 Placement::ByPrefix(_) => self.route(request, &mut replicas),
             };
             let (replica, input) = (&mut replicas[index], u64::from(request.input));
-            let cache = replica.caches.entry(request.model).or_default();
+            let (cache, open) = replica.caches.entry(request.model).or_default();
             let blocks = self.blocks(request.input);
             let (found, mut known) = (cache.find(tree, request.prompt, blocks), 0);
             for run in &found {
                 let from = known;
                 known = (u64::from(run.blocks.end) * block).min(input);
-                let behind = (run.newer + replica.running) * block;
+                let behind = (run.newer + *open) * block;
                 curve.add(behind, known - from);
                 each(request, from, known - from, behind);
             }
@@ -194,7 +193,7 @@ impl CacheTrace {
             }
             if request.duration > 0.0 {
                 let end = request.start + f64::from(request.duration);
-                replica.running += 1;
+                *open += 1;
                 running.push(Reverse((end as i64, number as u32, index as u32)));
             }
         }
@@ -222,7 +221,7 @@ impl CacheTrace {
         let followed = |replica: &Replica| {
             let own = replica.recent.len();
             let most = MAX_IMBALANCE * (recent - own) as f64 / others as f64 + IMBALANCE_SLACK;
-            let cache = replica.caches.get(&request.model).filter(|_| own as f64 <= most)?;
+            let (cache, _) = replica.caches.get(&request.model).filter(|_| own as f64 <= most)?;
             let known = cache.find(&self.tree, request.prompt, blocks).last()?.blocks.end;
             (f64::from(known) >= MIN_PREFIX_SHARE * f64::from(blocks)).then_some(known)
         };

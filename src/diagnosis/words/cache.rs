@@ -133,10 +133,9 @@ fn gain_of_a_larger_cache(case: &Case) -> Option<String> {
 /// The cache model, if it has every request and agrees with the server's counts.
 fn checked_model(case: &Case) -> Option<(CacheTrace, Today)> {
     let rows = Some(case.rows).filter(|rows| rows.iter().all(|row| row.weight == 1.0))?;
-    let trace = CacheTrace::new(
-        rows.iter().filter_map(|row| Some((row.entry.prompt?, true))).collect(),
-        None,
-    );
+    let block_size = rows.iter().rev().find_map(|row| row.entry.engine_state.as_ref()?.block_size);
+    let prompts = rows.iter().filter_map(|row| Some((row.entry.prompt?, true)));
+    let trace = CacheTrace::new(prompts.collect(), block_size);
     let today = Some(trace.today()).filter(|it| it.observed.is_some() && !it.disagrees())?;
     Some((trace, today))
 }

@@ -45,8 +45,13 @@ pub fn sections(scenario: &Scenario) -> Vec<Section> {
 
 fn today(today: &Today) -> Vec<Block> {
     let Some(observed) = today.observed else {
-        let text = "The server reports no cached tokens, so the prediction cannot be checked, and \
-                    today's cache size is unknown. --engine-metrics reads both from vLLM and SGLang.";
+        let text = match today.size {
+            Some(_) => "These requests have no cached counts, so the prediction cannot be checked.",
+            None => {
+                "The server reports no cached tokens, so the prediction cannot be checked, and \
+                 today's cache size is unknown. --engine-metrics reads both from vLLM and SGLang."
+            }
+        };
         return vec![Block::Paragraph(Tone::Warning, text.into())];
     };
     let size = match today.size {

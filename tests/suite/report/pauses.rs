@@ -89,8 +89,9 @@ fn paused_is_a_figure_for_objectives_and_gates() {
     for (current, baseline, status) in
         [("alike", "log", 0), ("worse", "log", 1), ("log", "calm", 1), ("still", "calm", 0)]
     {
+        // Most streams never pause, so 200 of them cannot rule out a smaller rise.
         let output = logs
-            .run(&format!("{current} --baseline {baseline} --max-regression 10% --gate paused"));
+            .run(&format!("{current} --baseline {baseline} --max-regression 25% --gate paused"));
         assert_eq!(
             output.status, status,
             "{current} against {baseline}: {}{}",
