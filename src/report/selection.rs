@@ -169,6 +169,19 @@ impl<'a> Selection<'a> {
         Ok(InputStats { files, ..input })
     }
 
+    /// The same for a command with one run, which warns of bad lines and needs a selected record.
+    pub fn read_checked(
+        &self,
+        records: &Records,
+        each: impl FnMut(Record, bool) -> Result<(), ReportError>,
+    ) -> Result<InputStats, ReportError> {
+        let input = self.read(records, each)?;
+        input.print_warnings();
+        self.check_labels(&[&input])?;
+        self.require_records(&input)?;
+        Ok(input)
+    }
+
     fn find_warmup(&self, records: &Records) -> Result<WarmupCutoff, ReportError> {
         let Some(mut scan) = self.filters.skip_warmup.map(WarmupScan::new) else {
             return Ok(WarmupCutoff::NONE);

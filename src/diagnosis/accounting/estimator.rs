@@ -120,45 +120,7 @@ impl Estimator<'_> {
         let tick = self.model.tick(self.record);
         let wait = Wait::new(visit, self.neighbors, self.model, tick);
         let waited = (visit.first.min(visit.end) - visit.sent).max(0.0);
-        let (mut parts, source) =
-            match (server.queue_ms, server.prefill_ms.map(Micros::as_millis_f64)) {
-                (Some(queue), prefill) => {
-                    let queue = queue.as_millis_f64();
-                    let rest = visit.first.is_finite().then_some((waited - queue).max(0.0));
-                    (
-                        WaitParts {
-                            queue: Some(queue),
-                            prefill: prefill.or(rest),
-                            ..WaitParts::default()
-                        },
-                        QueueSource::Server,
-                    )
-                }
-                (None, Some(prefill)) => {
-                    let rest = (waited - prefill).max(0.0);
-                    let is_small = rest < Breakdown::SUBSTANTIAL_QUEUE.as_millis_f64();
-                    let queue =
-                        if wait.had_company() { Some(rest) } else { is_small.then_some(0.0) };
-                    (
-                        WaitParts { queue, prefill: Some(prefill), ..WaitParts::default() },
-                        QueueSource::Derived,
-                    )
-                }
-                (None, None) if visit.first.is_finite() => {
-                    (self.infer(&wait, size, waited), QueueSource::Estimated)
-                }
-                (None, None) => {
-                    let queue = wait.abandoned_in_queue(self.slots).map(|until| until - visit.sent);
-                    (
-                        WaitParts { queue, prefill: None, ..WaitParts::default() },
-                        QueueSource::Estimated,
-                    )
-                }
-            };
-
-        if self.bypassed_engine().is_some_and(EngineState::had_queue) {
-            parts.queue = parts.queue.or(parts.prefill.map(|prefill| (waited - prefill).max(0.0)));
-        }
+        let (parts, source) = self.divide_wait(&wait, size, waited);
 
         // The engine sees a request only between two steps, so its queue time can begin late.
         let start = match (parts.queue, parts.prefill) {
@@ -197,6 +159,37 @@ impl Estimator<'_> {
             prefill: parts.prefill.map(|time| micros(time + ROUNDING_MS)),
             ..Estimate::default()
         }
+    }
+
+    /// By the server's own times where it gives any, and otherwise by the other requests.
+    fn divide_wait(&self, wait: &Wait, size: PromptSize, waited: f64) -> (WaitParts, QueueSource) {
+        let (visit, server) = (self.visit, self.record.server);
+        let beyond = |time: f64| (waited - time).max(0.0);
+        let known = |queue, prefill| WaitParts { queue, prefill, ..WaitParts::default() };
+        let times = [server.queue_ms, server.prefill_ms].map(|it| it.map(Micros::as_millis_f64));
+        let (mut parts, source) = match times {
+            [Some(queue), prefill] => {
+                let rest = visit.first.is_finite().then_some(beyond(queue));
+                (known(Some(queue), prefill.or(rest)), QueueSource::Server)
+            }
+            [None, Some(prefill)] => {
+                let rest = beyond(prefill);
+                let is_small = rest < Breakdown::SUBSTANTIAL_QUEUE.as_millis_f64();
+                let queue = if wait.had_company() { Some(rest) } else { is_small.then_some(0.0) };
+                (known(queue, Some(prefill)), QueueSource::Derived)
+            }
+            [None, None] if visit.first.is_finite() => {
+                (self.infer(wait, size, waited), QueueSource::Estimated)
+            }
+            [None, None] => {
+                let queue = wait.abandoned_in_queue(self.slots).map(|until| until - visit.sent);
+                (known(queue, None), QueueSource::Estimated)
+            }
+        };
+        if self.bypassed_engine().is_some_and(EngineState::had_queue) {
+            parts.queue = parts.queue.or(parts.prefill.map(beyond));
+        }
+        (parts, source)
     }
 
     /// Divides a wait of which the server says nothing.

@@ -225,6 +225,7 @@ fn sender_changes<'a>(before: &'a [Row<bool>], after: &'a [Row<bool>]) -> Vec<Wo
     let size = |rows: &[&Row<bool>]| {
         median(rows.iter().filter_map(|row| prompt(&row.entry))).unwrap_or(0.0)
     };
+    let usual_reply = median(before.iter().filter_map(|row| reply(&row.entry)));
     let changed = senders.iter().filter(|(_, [_, own])| own.len() >= 3 && own.len() < after.len());
     let changed = changed.filter_map(|(&sender, [earlier, own])| {
         let shift = Shift { from: size(earlier), to: size(own) };
@@ -232,9 +233,8 @@ fn sender_changes<'a>(before: &'a [Row<bool>], after: &'a [Row<bool>]) -> Vec<Wo
         let change = match earlier.len() {
             // Its first requests can come just before the first loss that they cause.
             few @ 0..3 if expected >= 3.0 * (few + 1) as f64 => {
-                let [usual, reply] = [&Vec::from_iter(before), own]
-                    .map(|rows| median(rows.iter().filter_map(|row| reply(&row.entry))));
-                let reply = reply.filter(|&it| usual.is_some_and(|usual| it >= MIN_RATIO * usual));
+                let reply = median(own.iter().filter_map(|row| reply(&row.entry)))
+                    .filter(|&it| usual_reply.is_some_and(|usual| it >= MIN_RATIO * usual));
                 let per_second = rate(own.iter().copied(), after);
                 WorkloadChange::NewSender { sender, per_second, prompt: shift.to, reply }
             }

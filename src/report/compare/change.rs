@@ -130,12 +130,6 @@ pub struct RunEstimate {
     pub estimate: Option<Estimate>,
 }
 
-/// How large a regression the samples leave possible.
-#[derive(Debug, Clone, Copy)]
-pub struct UpperBound {
-    pub worsening: f64,
-}
-
 #[derive(Debug)]
 pub struct Change {
     pub compared: Compared,
@@ -147,8 +141,8 @@ pub struct Change {
     pub verdict: Option<Verdict>,
     /// The gate's limit, in the unit of `change`.
     pub limit: Option<f64>,
-    /// Only for the main test of each gated figure.
-    pub bound: Option<UpperBound>,
+    /// The largest worsening that the samples leave possible, for each gated figure's main test.
+    pub bound: Option<f64>,
     /// About how many requests each run needs for a verdict. `None` if they have enough, or if the
     /// limit is zero.
     pub requests_needed: Option<u64>,
@@ -187,16 +181,7 @@ impl Change {
             }
         });
         let change = change.map(|change| change.estimate(confidence));
-        Self {
-            compared,
-            baseline,
-            current,
-            change,
-            verdict: None,
-            limit: None,
-            bound: None,
-            requests_needed: None,
-        }
+        Self::unjudged(compared, [baseline, current], change)
     }
 
     pub fn of_metric(metric: Metric, runs: [&Summary; 2], confidence: Confidence) -> Self {
@@ -217,8 +202,16 @@ impl Change {
             Metric::Figure(..) => now.relative_to(then),
             Metric::Ratio(_) => Some(now.minus(then)),
         });
+        Self::unjudged(Compared::Metric(metric), [baseline, current], change)
+    }
+
+    fn unjudged(
+        compared: Compared,
+        [baseline, current]: [RunEstimate; 2],
+        change: Option<Estimate>,
+    ) -> Self {
         Self {
-            compared: Compared::Metric(metric),
+            compared,
             baseline,
             current,
             change,

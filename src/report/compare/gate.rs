@@ -7,7 +7,7 @@
 
 use std::cmp::Ordering;
 
-use super::change::{Change, Compared, RunPair, Trend, UpperBound, Verdict};
+use super::change::{Change, Compared, RunPair, Trend, Verdict};
 use super::workload::prompts_differ;
 use crate::report::gate_entry::GateEntry;
 use crate::report::metric::Metric;
@@ -175,7 +175,7 @@ impl RegressionGate {
         (change.bound, change.requests_needed) =
             self.upper_bound(change.compared, runs).map_or((None, None), |it| (Some(it.0), it.1));
         let is_possible = match change.bound {
-            Some(bound) => bound.worsening > self.tolerance(),
+            Some(bound) => bound > self.tolerance(),
             // A figure that was zero throughout has no relative change.
             None => self.strict,
         };
@@ -215,7 +215,7 @@ impl RegressionGate {
     }
 
     /// With the number of requests that would bring it within the tolerance.
-    fn upper_bound(&self, compared: Compared, runs: RunPair) -> Option<(UpperBound, Option<u64>)> {
+    fn upper_bound(&self, compared: Compared, runs: RunPair) -> Option<(f64, Option<u64>)> {
         let confidence = Confidence::one_sided(1.0 - Confidence::BOUND_PERCENT / 100.0);
         let worse = compared.worsening(Change::new(compared, runs, confidence).change?);
         let worsening = worse.interval?.1;
@@ -229,7 +229,7 @@ impl RegressionGate {
             let growth = ((bound - value) * (1.0 + POWER_Z / confidence.z()) / room).powi(2);
             round_up_to_two_digits(harmonic_mean * growth.max(2.0))
         });
-        Some((UpperBound { worsening }, requests_needed))
+        Some((worsening, requests_needed))
     }
 }
 

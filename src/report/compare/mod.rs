@@ -8,7 +8,7 @@ mod objections;
 mod tests;
 mod workload;
 
-pub use change::{Change, Compared, RunEstimate, Trend, UpperBound, Verdict};
+pub use change::{Change, Compared, RunEstimate, Trend, Verdict};
 pub use gate::RegressionGate;
 
 use super::error::ReportError;
@@ -94,11 +94,11 @@ impl Comparison {
     }
 
     /// The largest regression that is not ruled out, among the gated figures or the gated ratios.
-    pub fn largest_bound(&self, of_ratios: bool) -> Option<(Compared, UpperBound)> {
+    pub fn largest_bound(&self, of_ratios: bool) -> Option<(Compared, f64)> {
         let changes =
             self.overall.iter().filter(|change| change.compared.figure().is_none() == of_ratios);
         let bounds = changes.filter_map(|change| Some((change.compared, change.bound?)));
-        bounds.max_by(|a, b| a.1.worsening.total_cmp(&b.1.worsening))
+        bounds.max_by(|a, b| a.1.total_cmp(&b.1))
     }
 
     /// About how many requests each run needs for a verdict on every gated figure.

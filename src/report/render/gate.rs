@@ -3,7 +3,7 @@
 use super::comparison::{amount, interval, samples, title, values, verdict_tone};
 use super::units::{count, or_dash};
 use super::{Block, Section, Tone};
-use crate::report::compare::{Compared, Comparison, RegressionGate, UpperBound, Verdict};
+use crate::report::compare::{Compared, Comparison, RegressionGate, Verdict};
 use crate::report::run::Run;
 use crate::stats::{Confidence, MIN_SAMPLES};
 
@@ -52,8 +52,8 @@ fn percentage(share: f64) -> String {
     format!("{}%", (share * 1e6).round() / 1e4)
 }
 
-fn describe_bound((compared, bound): (Compared, UpperBound)) -> String {
-    let amount = (bound.worsening.max(0.0) * 1e3).ceil() / 10.0;
+fn describe_bound((compared, bound): (Compared, f64)) -> String {
+    let amount = (bound.max(0.0) * 1e3).ceil() / 10.0;
     match compared.figure() {
         Some(figure) if figure.is_time() => {
             format!("a slowdown of up to {amount}% ({})", title(compared))
@@ -67,9 +67,8 @@ fn describe_bound((compared, bound): (Compared, UpperBound)) -> String {
 fn uncertainty(comparison: &Comparison) -> Vec<String> {
     let limit = comparison.gate.as_ref().map_or(0.0, |gate| gate.limit);
     let figures = comparison.largest_bound(false);
-    let ratios = comparison
-        .largest_bound(true)
-        .filter(|(_, bound)| bound.worsening > limit || figures.is_none());
+    let ratios =
+        comparison.largest_bound(true).filter(|&(_, bound)| bound > limit || figures.is_none());
     let bounds: Vec<_> = figures.into_iter().chain(ratios).collect();
     if bounds.is_empty() {
         return Vec::new();

@@ -205,7 +205,7 @@ fn compare(comparison: &Comparison, current: &Run) -> impl Serialize {
         "max_regression": gate.map(|gate| gate.limit),
         "gate": gate.map(|gate| gate.entries.iter().map(ToString::to_string).collect::<Value>()),
         "strict": gate.map(|gate| gate.strict),
-        "not_ruled_out": comparison.largest_bound(false).map(|(_, bound)| bound.worsening),
+        "not_ruled_out": comparison.largest_bound(false).map(|(_, bound)| bound),
         "requests_needed": comparison.requests_needed(),
         "verdict": comparison.verdict().map(|verdict| verdict.name()),
         "changes": comparison.overall.iter().map(change).collect::<Value>(),
@@ -244,7 +244,7 @@ fn change(change: &Change) -> Value {
             Some(Verdict::NotRuledOut) => Some("not_ruled_out"),
             _ => None,
         },
-        "not_ruled_out": change.bound.map(|bound| bound.worsening),
+        "not_ruled_out": change.bound,
         "requests_needed": change.requests_needed,
     })
 }

@@ -69,9 +69,10 @@ fn today(today: &Today) -> Vec<Block> {
     let mut blocks = vec![Block::Fields(fields.map(|(name, value)| (name.into(), value)).into())];
     if today.disagrees() {
         let text = "The model and the server disagree on which tokens were cached, so there is no \
-                    prediction for other set-ups. This cache does not simply drop what was used longest ago. It \
-                    may expire by time, reuse by slot, serve traffic that is not in the log, or be \
-                    several caches behind one address, which measure.replica_header tells apart.";
+                    prediction for other set-ups. This cache does not simply drop what was used \
+                    longest ago. It may expire by time, reuse by slot, serve traffic that is not \
+                    in the log, or be several caches behind one address, which \
+                    measure.replica_header tells apart.";
         blocks.push(Block::Paragraph(Tone::Bad, text.into()));
     }
     blocks

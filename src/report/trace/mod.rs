@@ -150,10 +150,7 @@ impl ExportArgs {
         each: impl FnMut(Record, bool) -> Result<(), ReportError>,
     ) -> Result<String, ReportError> {
         let selection = Selection::new(&self.filters);
-        let input = selection.read(&Records::open(&self.files)?, each)?;
-        input.print_warnings();
-        selection.check_labels(&[&input])?;
-        selection.require_records(&input)?;
+        let input = selection.read_checked(&Records::open(&self.files)?, each)?;
         Ok(input.name)
     }
 

@@ -125,7 +125,7 @@ impl WhatIfArgs {
     ) -> Result<CacheTrace, ReportError> {
         let (selection, mut uses) = (Selection::new(&self.filters), Vec::new());
         let mut cache = CacheReport::default();
-        let input = selection.read(&records, |record, is_selected| {
+        let input = selection.read_checked(&records, |record, is_selected| {
             let prompt = PromptUse::of(&record);
             if is_selected {
                 cache.add(&record);
@@ -138,9 +138,6 @@ impl WhatIfArgs {
             }
             Ok(())
         })?;
-        input.print_warnings();
-        selection.check_labels(&[&input])?;
-        selection.require_records(&input)?;
         if !uses.iter().any(|&(_, is_selected)| is_selected) {
             let reason = "none has both `prefix` and `input_tokens`. A stream has an input count \
                           only if it carries usage";
