@@ -32,7 +32,8 @@ class Terminal:
         self.tmux("send-keys", key)
 
     def screen(self) -> str:
-        return self.tmux("capture-pane", "-p")
+        # Wrapped lines are joined, since where a command wraps depends on the checkout's path.
+        return self.tmux("capture-pane", "-p", "-J")
 
     def wait_for(self, *texts: str) -> str:
         """The screen, once it shows all of these."""
