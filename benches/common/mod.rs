@@ -84,7 +84,7 @@ pub fn numbered_records(log: &Path) -> impl Iterator<Item = (usize, Record)> + u
 }
 
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + Duration::from_secs(30);
+    let deadline = Instant::now() + Duration::from_secs(90);
     loop {
         if let Some(found) = probe() {
             return found;

@@ -14,12 +14,14 @@ use socket2::{Domain, Type};
 
 use crate::http2::Http2Client;
 use crate::profile::{
-    Arrival, ClientProtocol, END_OF_CHUNKS, END_OF_WHOLE_REPLY, LoadProfile, Payloads, Reply,
-    TOKEN_MARKER,
+    Arrival, ClientProtocol, END_OF_CHUNKS, END_OF_WHOLE_REPLY, LoadProfile, MODEL, Payloads,
+    Reply, TOKEN_MARKER, request_number,
 };
 use crate::socket::Socket;
 
 const LISTENER: Token = Token(usize::MAX);
+/// How much of a request's body is kept, to find its number in.
+const END_OF_BODY: usize = 512;
 const STREAMS_PER_HTTP2_CONNECTION: usize = 100;
 
 /// The times at which one request and its tokens were really sent.
@@ -30,6 +32,7 @@ pub struct SendTimes {
     pub worst_gap: Duration,
     pub tokens: usize,
     last: Instant,
+    stream: usize,
 }
 
 /// One client, which sends its next request when the last has been answered.
@@ -49,7 +52,7 @@ struct Connection {
 enum Role {
     Client { stream: usize },
     Http2Client(Http2Client),
-    Server { head: Vec<u8>, body_left: usize },
+    Server { head: Vec<u8>, body_left: usize, end_of_body: Vec<u8> },
     Scraper,
 }
 
@@ -69,8 +72,8 @@ pub struct Load {
     payloads: Payloads,
 }
 
-fn header<T: std::str::FromStr>(head: &str, name: &str) -> Option<T> {
-    head.split_once(&format!("\r\n{name}: "))?.1.split('\r').next()?.parse().ok()
+fn content_length(head: &str) -> Option<usize> {
+    head.split_once("\r\ncontent-length: ")?.1.split('\r').next()?.parse().ok()
 }
 
 impl Load {
@@ -116,12 +119,21 @@ impl Load {
                 due = (due + pause).max(now - pause * 4);
             }
             between_events(now);
-            let _ = self.poll.poll(&mut events, Some(Duration::ZERO));
-            for event in &events {
-                match event.token() {
-                    LISTENER => self.accept(),
-                    Token(key) => self.serve(key, &mut buffer),
-                }
+            self.serve_ready(&mut events, &mut buffer);
+        }
+    }
+
+    /// Serves what has come, and sends no request.
+    pub fn answer_probes(&mut self) {
+        self.serve_ready(&mut Events::with_capacity(64), &mut [0; 4096]);
+    }
+
+    fn serve_ready(&mut self, events: &mut Events, buffer: &mut [u8]) {
+        let _ = self.poll.poll(events, Some(Duration::ZERO));
+        for event in &*events {
+            match event.token() {
+                LISTENER => self.accept(),
+                Token(key) => self.serve(key, buffer),
             }
         }
     }
@@ -183,14 +195,13 @@ impl Load {
     fn encode_request(&mut self, index: usize, number: usize) -> Vec<u8> {
         const PATH: &str = "/v1/chat/completions";
         let body = self.payloads.body(number);
-        let [number, stream, length] = [number, index, body.len()].map(|it| it.to_string());
+        let [number, length] = [number, body.len()].map(|it| it.to_string());
         let headers = [
             ("user-agent", "bench"),
             ("accept", "*/*"),
-            ("authorization", "Bearer none"),
+            ("authorization", "Bearer sk-none"),
             ("content-type", "application/json"),
             ("x-request-id", &number),
-            ("x-stream", &stream),
             ("content-length", &length),
         ];
         if let Role::Http2Client(client) = &mut self.connections[self.streams[index].client].role {
@@ -227,12 +238,16 @@ impl Load {
             worst_gap,
             tokens: 0,
             last: now,
+            stream: index,
         });
     }
 
     fn accept(&mut self) {
         while let Ok((socket, _)) = self.listener.accept() {
-            self.add(socket, Role::Server { head: Vec::new(), body_left: 0 });
+            self.add(
+                socket,
+                Role::Server { head: Vec::new(), body_left: 0, end_of_body: Vec::new() },
+            );
         }
     }
 
@@ -287,7 +302,7 @@ impl Load {
                 }
                 data.iter().for_each(|it| self.response_data(it.stream, &it.bytes, it.is_last));
             }
-            Role::Server { head, body_left } => {
+            Role::Server { head, body_left, end_of_body } => {
                 let mut body_bytes = bytes.len();
                 if *body_left == 0 {
                     head.extend(bytes);
@@ -295,12 +310,18 @@ impl Load {
                     body_bytes = head.len() - end - 4;
                     head.truncate(end);
                     head.make_ascii_lowercase();
-                    *body_left = header(str::from_utf8(head).unwrap(), "content-length").unwrap();
+                    *body_left = content_length(str::from_utf8(head).unwrap()).unwrap_or(0);
                 }
+                end_of_body.drain(..end_of_body.len().saturating_sub(END_OF_BODY));
+                end_of_body.extend(&bytes[bytes.len().saturating_sub(END_OF_BODY)..]);
                 *body_left -= body_bytes;
                 if *body_left == 0 {
-                    let head = String::from_utf8(std::mem::take(head)).unwrap();
-                    self.answer(key, header(&head, "x-stream"));
+                    let is_export = head.starts_with(b"post");
+                    let is_chat = std::mem::take(head).starts_with(b"post /v1/chat");
+                    match is_chat.then(|| request_number(end_of_body).unwrap()) {
+                        Some(number) => self.answer(key, number),
+                        None => self.answer_other(key, is_export),
+                    }
                 }
             }
         }
@@ -319,12 +340,21 @@ impl Load {
         }
     }
 
-    /// A request with no stream is an OTLP export.
-    fn answer(&mut self, key: usize, stream: Option<usize>) {
-        let Some(stream) = stream else {
-            return self.send(key, b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n");
-        };
-        self.request_delays.push(self.send_times[self.streams[stream].request].request.elapsed());
+    /// An OTLP export, or a router's question about health or models.
+    fn answer_other(&mut self, key: usize, is_export: bool) {
+        let models =
+            serde_json::json!({"object": "list", "data": [{"id": MODEL, "object": "model"}]});
+        let body = if is_export { String::new() } else { models.to_string() };
+        let length = body.len();
+        self.send(
+            key,
+            format!("HTTP/1.1 200 OK\r\nContent-Length: {length}\r\n\r\n{body}").as_bytes(),
+        );
+    }
+
+    fn answer(&mut self, key: usize, number: usize) {
+        let SendTimes { request, stream, .. } = self.send_times[number];
+        self.request_delays.push(request.elapsed());
         let socket = &mut self.connections[key].socket;
         match self.profile.reply {
             Reply::Stream => {

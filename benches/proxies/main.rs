@@ -1,4 +1,4 @@
-//! A direct connection, nginx, HAProxy and streamtap under the same load, in alternating runs.
+//! streamtap and other proxies, routers and gateways under the same load, in alternating runs.
 //!
 //! `cargo bench --bench proxies -- [--rounds N] [--seconds N] [SCENARIO...]`
 

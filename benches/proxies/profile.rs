@@ -3,10 +3,12 @@
 use serde_json::json;
 use streamtap::unstable::simulate::Chat;
 
-const MODEL: &str = "Qwen/Qwen3-30B-A3B-Instruct";
+pub const MODEL: &str = "Qwen/Qwen3-30B-A3B-Instruct";
 const WORDS: [&str; 7] = [" the", " quick", " measurement", ",", " of", " tokens", ".\n"];
-/// Each request's number replaces this, so that every prompt has an ending of its own.
+/// Each request's number replaces this, so that every prompt has an ending of its own. The server
+/// knows a request by it, since a gateway passes on no headers.
 const NUMBER: &str = "##########";
+const BEFORE_NUMBER: &str = "No. ";
 const HEAD: &str = "HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nServer: bench\r\n";
 
 pub const END_OF_CHUNKS: &[u8] = b"0\r\n\r\n";
@@ -25,6 +27,7 @@ pub struct LoadProfile {
     pub protocol: ClientProtocol,
     pub reply: Reply,
     pub arrival: Arrival,
+    pub is_throttled: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -69,13 +72,18 @@ fn chunk(data: &[u8]) -> Vec<u8> {
     [format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat()
 }
 
+pub fn request_number(end_of_body: &[u8]) -> Option<usize> {
+    let start = memchr::memmem::rfind(end_of_body, BEFORE_NUMBER.as_bytes())? + BEFORE_NUMBER.len();
+    str::from_utf8(end_of_body.get(start..start + NUMBER.len())?).ok()?.parse().ok()
+}
+
 impl Payloads {
     pub fn new(profile: LoadProfile) -> Self {
         let id = format!("chatcmpl-{:032x}", fastrand::u128(..));
         let chat = Chat::new(MODEL).with_id(id.clone());
         let line =
             "Say \"why\" the sky is blue, in plain words, and then say it again at length.\n";
-        let prompt = line.repeat(profile.prompt_bytes / (line.len() + 3)) + NUMBER;
+        let prompt = line.repeat(profile.prompt_bytes / (line.len() + 3)) + BEFORE_NUMBER + NUMBER;
         let messages = json!([{"role": "user", "content": prompt}]);
         let body =
             json!({"messages": messages, "model": MODEL, "stream": profile.reply != Reply::Whole});

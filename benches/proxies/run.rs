@@ -1,4 +1,4 @@
-//! One contender under one load, once.
+//! One contender under one load.
 
 use std::fs;
 use std::path::Path;
@@ -9,9 +9,10 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::sys::signal::Signal::{SIGCONT, SIGSTOP};
 use nix::unistd::Pid;
 use streamtap::unstable::record::{Micros, Outcome};
+use tempfile::TempDir;
 
 use crate::common::{self, Process};
-use crate::contender::Contender;
+use crate::contender::{Contender, RunningProxy};
 use crate::load::Load;
 use crate::profile::{Arrival, LoadProfile};
 
@@ -39,69 +40,99 @@ pub struct TimingErrors {
     pub worst_gap: Vec<f64>,
 }
 
-pub fn run(
-    contender: Contender,
+/// A contender that has been started and warmed up.
+pub struct Run {
+    dir: TempDir,
     profile: LoadProfile,
-    throttled: bool,
+    load: Load,
+    proxy: RunningProxy,
+    idle_memory: f64,
+    first_request: usize,
+    cpu_before: f64,
     length: Duration,
-) -> RunResult {
-    let dir = tempfile::tempdir().unwrap();
-    let mut load = Load::new(profile);
-    pin_to(0);
-    let mut running = contender.start(load.address, profile, dir.path());
-    pin_to(1);
-    let (address, process) = (running.address, running.process.as_ref());
-    let memory = || process.map_or(f64::NAN, Process::memory);
-    let idle_memory = memory();
+}
 
-    while !load.all_streams_started() {
-        load.run(address, Duration::from_millis(100), |_| {});
-    }
-    load.run(address, Duration::from_secs(1), |_| {});
-    load.latencies.clear();
-    load.request_delays.clear();
-    let (first_request, cpu_before) = (load.send_times.len(), process.map(cpu_time));
-    running.admin.into_iter().for_each(|admin| load.scrape(admin));
-    let (start, mut stopped) = (Instant::now(), false);
-    load.run(address, length, |now| {
-        let stop = throttled && (now - start).as_millis() % THROTTLE_PERIOD < THROTTLE_PAUSE;
-        if let Some(process) = process.filter(|_| stop != stopped) {
-            process.signal(if stop { SIGSTOP } else { SIGCONT });
-            stopped = stop;
+impl Run {
+    pub fn start(contender: Contender, profile: LoadProfile) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let mut load = Load::new(profile);
+        pin_to(0);
+        let proxy = contender.start(load.address, profile, dir.path());
+        pin_to(1);
+        // A router asks its upstream questions before it serves.
+        common::wait_for(contender.name(), || {
+            load.answer_probes();
+            contender.is_ready(proxy.address).then_some(())
+        });
+        let idle_memory = proxy.figure(Process::memory);
+        while !load.all_streams_started() {
+            load.run(proxy.address, Duration::from_millis(100), |_| {});
         }
-    });
-    let cpu =
-        process.map(cpu_time).zip(cpu_before).map_or(f64::NAN, |(after, before)| after - before);
-    let peak = process.filter(|_| profile.arrival == Arrival::AtOnce).map(Process::peak_memory);
-    let memory_per_stream = (peak.unwrap_or_else(memory) - idle_memory) / profile.streams as f64;
-    process.into_iter().for_each(|process| process.signal(SIGCONT));
-
-    let micros =
-        |times: &[Duration]| times.iter().map(|it| it.as_secs_f64() * 1e6).collect::<Vec<_>>();
-    let (mut latencies, mut request_delays) =
-        (micros(&load.latencies), micros(&load.request_delays));
-    // Dropping the load closes the collector too, so streamtap does not wait for it.
-    let send_times = std::mem::take(&mut load.send_times);
-    drop(load);
-    let mut errors = TimingErrors::default();
-    if let Some(process) = running.process.as_mut().filter(|_| running.admin.is_some()) {
-        assert!(process.stop());
-        errors = timing_errors(
-            &dir.path().join("requests.jsonl"),
-            &send_times,
-            first_request,
-            profile.streams,
-        );
+        load.run(proxy.address, Duration::from_secs(1), |_| {});
+        load.latencies.clear();
+        load.request_delays.clear();
+        let (first_request, cpu_before) = (load.send_times.len(), proxy.figure(cpu_time));
+        proxy.admin.into_iter().for_each(|admin| load.scrape(admin));
+        let length = Duration::ZERO;
+        Self { dir, profile, load, proxy, idle_memory, first_request, cpu_before, length }
     }
-    RunResult {
-        events_per_second: latencies.len() as f64 / length.as_secs_f64(),
-        cpu_per_event: cpu / latencies.len() as f64,
-        latency_p50: percentile(&mut latencies, 50),
-        latency_p99: percentile(&mut latencies, 99),
-        request_delay_p50: percentile(&mut request_delays, 50),
-        request_delay_p99: percentile(&mut request_delays, 99),
-        memory_per_stream,
-        errors,
+
+    pub fn measure(&mut self, length: Duration) {
+        let throttled = self.proxy.process.as_ref().filter(|_| self.profile.is_throttled);
+        let (start, mut stopped) = (Instant::now(), false);
+        self.load.run(self.proxy.address, length, |now| {
+            let stop = (now - start).as_millis() % THROTTLE_PERIOD < THROTTLE_PAUSE;
+            if let Some(process) = throttled.filter(|_| stop != stopped) {
+                process.signal(if stop { SIGSTOP } else { SIGCONT });
+                stopped = stop;
+            }
+        });
+        throttled.into_iter().for_each(|process| process.signal(SIGCONT));
+        self.length += length;
+    }
+
+    /// What the runs cost. All are read before any is stopped.
+    pub fn finish(runs: Vec<Self>) -> Vec<RunResult> {
+        let costs = Vec::from_iter(runs.iter().map(Self::costs));
+        runs.into_iter()
+            .zip(costs)
+            .map(|(run, it)| RunResult { errors: run.stop(), ..it })
+            .collect()
+    }
+
+    fn costs(&self) -> RunResult {
+        let cpu = self.proxy.figure(cpu_time) - self.cpu_before;
+        let memory = match self.profile.arrival {
+            Arrival::AtOnce => self.proxy.figure(Process::peak_memory),
+            Arrival::Spread | Arrival::InStep => self.proxy.figure(Process::memory),
+        };
+        let micros =
+            |times: &[Duration]| times.iter().map(|it| it.as_secs_f64() * 1e6).collect::<Vec<_>>();
+        let (mut latencies, mut request_delays) =
+            (micros(&self.load.latencies), micros(&self.load.request_delays));
+        RunResult {
+            events_per_second: latencies.len() as f64 / self.length.as_secs_f64(),
+            cpu_per_event: cpu / latencies.len() as f64,
+            latency_p50: percentile(&mut latencies, 50),
+            latency_p99: percentile(&mut latencies, 99),
+            request_delay_p50: percentile(&mut request_delays, 50),
+            request_delay_p99: percentile(&mut request_delays, 99),
+            memory_per_stream: (memory - self.idle_memory) / self.profile.streams as f64,
+            errors: TimingErrors::default(),
+        }
+    }
+
+    fn stop(mut self) -> TimingErrors {
+        // Dropping the load closes the collector too, so streamtap does not wait for it.
+        let send_times = std::mem::take(&mut self.load.send_times);
+        drop(self.load);
+        let Some(process) = self.proxy.process.as_mut().filter(|_| self.proxy.admin.is_some())
+        else {
+            return TimingErrors::default();
+        };
+        assert!(process.stop());
+        let log = self.dir.path().join("requests.jsonl");
+        timing_errors(&log, &send_times, self.first_request, self.profile.streams)
     }
 }
 

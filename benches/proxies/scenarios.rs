@@ -5,9 +5,11 @@ use std::time::Duration;
 use clap::Parser;
 
 use crate::common;
-use crate::contender::Contender::{self, Direct, HaProxy, Nginx, Streamtap, UserClock};
+use crate::contender::Contender::{
+    self, Direct, HaProxy, LiteLlm, Nginx, OtherBuild, Smg, Streamtap, UserClock, VllmRouter,
+};
 use crate::profile::{Arrival, ClientProtocol, LoadProfile, Reply};
-use crate::run::{RunResult, TimingErrors, percentile, run};
+use crate::run::{Run, RunResult, TimingErrors, percentile};
 
 const BASE: LoadProfile = LoadProfile {
     streams: 1000,
@@ -18,12 +20,20 @@ const BASE: LoadProfile = LoadProfile {
     protocol: ClientProtocol::Http1,
     reply: Reply::Stream,
     arrival: Arrival::Spread,
+    is_throttled: false,
 };
 const PEERS: &[Contender] = &[Nginx, HaProxy, Streamtap];
 const SCALE: LoadProfile = LoadProfile { streams: 500, prompt_bytes: 20_000, ..BASE };
 
 const SCENARIOS: &[(&str, LoadProfile, &[Contender])] = &[
     ("base", BASE, &[Direct, Nginx, HaProxy, Streamtap]),
+    ("routers", BASE, &[Nginx, VllmRouter, Smg, Streamtap]),
+    // About what LiteLLM can carry on one core.
+    (
+        "gateway",
+        LoadProfile { streams: 20, events_per_second: 400, ..BASE },
+        &[Nginx, LiteLlm, Streamtap],
+    ),
     ("bursts", LoadProfile { burst: 20, ..BASE }, PEERS),
     ("prompts", LoadProfile { prompt_bytes: 200_000, ..BASE }, PEERS),
     ("tls", LoadProfile { protocol: ClientProtocol::Http1OverTls, ..BASE }, PEERS),
@@ -35,7 +45,7 @@ const SCENARIOS: &[(&str, LoadProfile, &[Contender])] = &[
     // Half the load, so that the time between two stops is enough to catch up.
     (
         "throttled",
-        LoadProfile { streams: 500, events_per_second: 10_000, ..BASE },
+        LoadProfile { streams: 500, events_per_second: 10_000, is_throttled: true, ..BASE },
         &[Streamtap, UserClock],
     ),
     ("scale", SCALE, &[Streamtap]),
@@ -55,6 +65,13 @@ struct Options {
     /// The measured length of a run
     #[arg(long, default_value_t = 6)]
     seconds: u64,
+    /// Starts the contenders together, and has them take turns of this many milliseconds. That evens
+    /// out a noisy machine, but an open stream sees the others' turns as a pause
+    #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(1..))]
+    turns: Option<u64>,
+    /// Adds another build of streamtap as a contender
+    #[arg(long, value_name = "PATH")]
+    with: Vec<String>,
     /// Leaves a contender out
     #[arg(long)]
     without: Vec<String>,
@@ -64,7 +81,7 @@ struct Options {
 }
 
 pub fn main() {
-    let options = Options::parse();
+    let options: &Options = Box::leak(Options::parse().into());
     common::raise_file_limit();
     for &(name, profile, contenders) in SCENARIOS {
         if !options.bench
@@ -78,17 +95,25 @@ pub fn main() {
             {tokens} tokens a reply, prompts of {prompt_bytes} bytes"
         );
         let mut results: Vec<(Contender, Vec<RunResult>)> = Vec::new();
-        for &contender in contenders {
+        for contender in
+            contenders.iter().copied().chain(options.with.iter().map(|it| OtherBuild(it)))
+        {
             if !contender.is_installed() {
                 println!("{} is not installed, and is skipped", contender.name());
             } else if !options.without.iter().any(|it| it == contender.name()) {
                 results.push((contender, Vec::new()));
             }
         }
+        let together = if options.turns.is_some() { results.len().max(1) } else { 1 };
+        let length = options.seconds * 1000;
+        let turn = options.turns.unwrap_or(length);
         for _ in 0..options.rounds {
-            for (contender, runs) in &mut results {
-                let length = Duration::from_secs(options.seconds);
-                runs.push(run(*contender, profile, name == "throttled", length));
+            for group in results.chunks_mut(together) {
+                let mut runs = Vec::from_iter(group.iter().map(|it| Run::start(it.0, profile)));
+                for _ in 0..length.div_ceil(turn) {
+                    runs.iter_mut().for_each(|run| run.measure(Duration::from_millis(turn)));
+                }
+                group.iter_mut().zip(Run::finish(runs)).for_each(|(it, run)| it.1.push(run));
             }
         }
         print_costs(&results);

@@ -15,6 +15,7 @@ from pathlib import Path
 
 HARNESS_DIR = Path(__file__).resolve().parent
 ROOT = HARNESS_DIR.parents[2]
+REQUIREMENTS_DIR = HARNESS_DIR.parent / "requirements"
 INSTALL_DIR = (ROOT / (os.environ.get("REAL_PARTS_DIR") or "target/real-parts")).resolve()
 
 UV = "uv==0.13.8"
@@ -22,14 +23,16 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 MODEL_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 CODING_AGENTS = ["@anthropic-ai/claude-code@2.1.358", "@openai/codex@0.177.3"]
-PYTHON_ENVIRONMENTS = ["suite", "linters", "phoenix", "rotel", "aiperf", "dynamo", "wheel"]
 
 # The conda-forge package that holds each program.
 PACKAGES = {
     "actionlint": "actionlint=1.7.12",
     "cargo-deny": "cargo-deny=0.19.0",
     "docker-compose": "docker-compose=5.5.1",
+    "etcd": "etcd",
     "helm": "kubernetes-helm=4.2.0",
+    "kube-apiserver": "kubernetes-server=1.34.3",
+    "kubectl": "kubernetes-client=1.34.3",
     "kustomize": "kustomize=5.8.1",
     "llama-server": "llama.cpp=9222=cpu*",
     "ollama": "ollama=0.24.0=cpu*",
@@ -89,7 +92,7 @@ def _uv() -> Path:
 
 def python_environment(name: str) -> Path:
     """The virtual environment that requirements/NAME.txt describes."""
-    requirements = HARNESS_DIR.parent / "requirements" / f"{name}.txt"
+    requirements = REQUIREMENTS_DIR / f"{name}.txt"
 
     def build(folder: Path) -> None:
         uv = _uv()
@@ -210,9 +213,7 @@ def coding_agents() -> Path:
 def main(names: list[str]) -> None:
     try:
         for name in names:
-            if name in PYTHON_ENVIRONMENTS:
-                print(python_environment(name))
-            elif name in PACKAGES:
+            if name in PACKAGES:
                 print(program(name).parent)
             elif name == "model":
                 print(model())
@@ -226,6 +227,8 @@ def main(names: list[str]) -> None:
                 print(vllm())
             elif name == "prometheus":
                 print(prometheus())
+            elif (REQUIREMENTS_DIR / f"{name}.txt").exists():
+                print(python_environment(name))
             else:
                 raise InstallError(f"there is no part named {name}")
     except InstallError as error:

@@ -9,6 +9,7 @@ mod http2_frames;
 mod limits;
 mod parking;
 mod pool;
+mod randomised;
 mod rejections;
 mod relay;
 mod shutdown;

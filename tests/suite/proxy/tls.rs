@@ -5,38 +5,14 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use nix::sys::signal::Signal::{SIGHUP, SIGTERM};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::crypto::CryptoProvider;
 use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
 use streamtap::unstable::net::{crypto_provider, pem};
 
+use crate::support::tls::{TLS_SERVER, TestCa};
 use crate::support::*;
 
-const TLS_SERVER: &str = "[[proxy]]\n[proxy.tls]\ncert = 'cert.pem'\nkey = 'key.pem'\n";
 const TLS_CLIENT: &str = "[[proxy]]\n[proxy.upstream_tls]\n";
-
-struct TestCa(CertifiedIssuer<'static, KeyPair>);
-
-impl TestCa {
-    fn new(name: &str) -> Self {
-        let mut params = CertificateParams::default();
-        params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        params.distinguished_name.push(DnType::CommonName, name);
-        Self(CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap())
-    }
-
-    fn files(&self) -> [(&'static str, String); 3] {
-        let key = KeyPair::generate().unwrap();
-        let params = CertificateParams::new(["localhost".to_owned()]).unwrap();
-        let cert = params.signed_by(&key, &self.0).unwrap().pem();
-        [("ca.pem", self.0.pem()), ("cert.pem", cert), ("key.pem", key.serialize_pem())]
-    }
-
-    fn launch(&self, upstream: impl std::fmt::Display, config: &str) -> Launch {
-        let launch = Launch::new(upstream).config(config);
-        self.files().into_iter().fold(launch, |launch, (name, pem)| launch.file(name, pem))
-    }
-}
 
 fn url(back: &Streamtap) -> String {
     format!("https://localhost:{}", back.addr.port())

@@ -2,6 +2,7 @@
 
 mod peer;
 mod process;
+pub mod tls;
 pub mod websocket;
 
 use std::time::{Duration, Instant};
