@@ -1,5 +1,6 @@
 //! What follows from one record, beyond its own keys.
 
+use crate::dialect::classify_finish;
 use crate::record::{Finish, Micros, Note, Outcome, Record, TokenSource};
 
 /// With these notes all of the output may have passed unseen, and with the next a part of it.
@@ -63,16 +64,7 @@ pub fn is_receipt(record: &Record) -> bool {
 
 /// Why the model stopped. Older logs have only the server's own words for it.
 pub fn finish(record: &Record) -> Option<Finish> {
-    let of_reason = |reason: &String| match &*reason.to_ascii_lowercase() {
-        "stop" | "end_turn" | "stop_sequence" | "eos" | "eos_token" | "word" | "completed" => {
-            Finish::Stop
-        }
-        "length" | "max_tokens" | "max_output_tokens" | "limit" => Finish::Length,
-        "tool_calls" | "tool_use" | "function_call" => Finish::ToolCalls,
-        "content_filter" | "refusal" | "safety" => Finish::ContentFilter,
-        _ => Finish::Other,
-    };
-    record.finish.or_else(|| record.finish_reasons.iter().map(of_reason).max())
+    record.finish.or_else(|| record.finish_reasons.iter().map(|it| classify_finish(it)).max())
 }
 
 /// The input tokens that the server had to process. With no cached count, it is an estimate.

@@ -1,132 +1,106 @@
 //! Checks that characters add up to one JSON text by RFC 8259, and keeps none of them.
 
-/// A text that nests deeper is not judged.
-const MAX_DEPTH: u8 = u64::BITS as u8;
+use serde::de::IgnoredAny;
+use smallvec::SmallVec;
 
-#[derive(Debug, Clone, Copy, Default)]
+use super::canonical::Canonicalizer;
+use super::walk::MAX_KEY;
+use super::{JsonKind, JsonVisitor, JsonWalker};
+
+/// A text that nests deeper, or has a longer number, is not judged.
+const MAX_DEPTH: usize = 64;
+const MAX_SCALAR: usize = 256;
+const FORM_FEED: u8 = 0x0C;
+
+#[derive(Debug, Default)]
 pub struct JsonValidator {
-    state: Expect,
-    depth: u8,
-    /// A bit for each open container, with the innermost lowest. It is set for an object.
-    objects: u64,
-    in_key: bool,
+    walker: JsonWalker,
+    tokens: TokenChecker,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-enum Expect {
-    #[default]
-    Start,
-    Value,
-    ValueOrClose,
-    Key,
-    KeyOrClose,
-    Colon,
-    Separator,
-    StringChar,
-    Escape,
-    HexDigits(u8),
-    /// The rest of the word that begins at this position in [`WORDS`].
-    Word(u8),
-    IntegerStart,
-    /// After an integer's leading zero, or after its other digits.
-    FractionOrEnd,
-    IntegerDigit,
-    FractionStart,
-    FractionDigit,
-    ExponentSign,
-    ExponentStart,
-    ExponentDigit,
-    Invalid,
-    TooDeep,
+/// Checks what the walker takes on trust: the spelling of strings, numbers and words.
+#[derive(Debug, Default)]
+struct TokenChecker {
+    has_begun: bool,
+    depth: usize,
+    open: Option<Token>,
+    has_fault: bool,
+    is_past_limits: bool,
 }
 
-const WORDS: &[u8] = b"true false null ";
+#[derive(Debug)]
+enum Token {
+    String(Canonicalizer),
+    Scalar(SmallVec<[u8; 16]>),
+}
 
 impl JsonValidator {
     pub fn feed(&mut self, text: impl Iterator<Item = char>) {
-        for c in text {
-            if matches!(self.state, Expect::Invalid | Expect::TooDeep) {
-                return;
-            }
-            self.state = self.next(u8::try_from(c).unwrap_or(u8::MAX));
+        if self.walker.is_broken() {
+            return;
         }
+        // Only ASCII matters to the grammar.
+        let bytes = SmallVec::<[u8; 128]>::from_iter(text.map(|c| c.try_into().unwrap_or(u8::MAX)));
+        self.tokens.has_fault |= bytes.contains(&FORM_FEED);
+        self.walker.feed(&bytes, &mut self.tokens);
     }
 
     /// Whether the text so far is wrong or unfinished. An empty text is neither.
     pub fn is_invalid(&self) -> bool {
-        match self.state {
-            Expect::Start | Expect::TooDeep => false,
-            Expect::Separator
-            | Expect::FractionOrEnd
-            | Expect::IntegerDigit
-            | Expect::FractionDigit
-            | Expect::ExponentDigit => self.depth > 0,
-            _ => true,
+        let TokenChecker { has_begun, depth, open, has_fault, is_past_limits } = &self.tokens;
+        // Nothing marks the end of a number that stands alone.
+        let is_lone_scalar =
+            *depth == 1 && matches!(open, Some(Token::Scalar(text)) if is_scalar(text));
+        let is_unfinished = *has_begun && !self.walker.is_complete() && !is_lone_scalar;
+        !is_past_limits && (*has_fault || self.walker.is_broken() || is_unfinished)
+    }
+}
+
+impl JsonVisitor for TokenChecker {
+    fn enter(&mut self, key: &[u8], kind: JsonKind) -> bool {
+        let escapes = &mut Canonicalizer::default();
+        self.has_fault |= !continues_string(escapes, key) || key.len() < MAX_KEY && !ends(escapes);
+        self.is_past_limits |= self.depth > MAX_DEPTH && !self.has_fault;
+        (self.has_begun, self.depth) = (true, self.depth + 1);
+        self.open = match kind {
+            JsonKind::String => Some(Token::String(Canonicalizer::default())),
+            JsonKind::Null | JsonKind::Scalar => Some(Token::Scalar(SmallVec::new())),
+            JsonKind::Object | JsonKind::Array => None,
+        };
+        true
+    }
+
+    fn text(&mut self, bytes: &[u8]) {
+        match &mut self.open {
+            Some(Token::String(escapes)) => self.has_fault |= !continues_string(escapes, bytes),
+            Some(Token::Scalar(text)) if text.len() + bytes.len() <= MAX_SCALAR => {
+                text.extend_from_slice(bytes);
+            }
+            _ => self.is_past_limits |= !self.has_fault,
         }
     }
 
-    fn next(&mut self, byte: u8) -> Expect {
-        use Expect::*;
-        let in_object = self.depth > 0 && self.objects & 1 == 1;
-        match (self.state, byte) {
-            (StringChar, b'"') if self.in_key => Colon,
-            (StringChar, b'"') => Separator,
-            (StringChar, b'\\') => Escape,
-            (StringChar, b' '..)
-            | (Escape, b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't') => StringChar,
-            (Escape, b'u') => HexDigits(4),
-            (HexDigits(1), _) if byte.is_ascii_hexdigit() => StringChar,
-            (HexDigits(left), _) if byte.is_ascii_hexdigit() => HexDigits(left - 1),
-            (Word(at), _) if byte == WORDS[usize::from(at)] => match WORDS[usize::from(at) + 1] {
-                b' ' => Separator,
-                _ => Word(at + 1),
-            },
-
-            (IntegerStart | Start | Value | ValueOrClose, b'0') => FractionOrEnd,
-            (IntegerStart | IntegerDigit | Start | Value | ValueOrClose, b'0'..=b'9') => {
-                IntegerDigit
-            }
-            (FractionOrEnd | IntegerDigit, b'.') => FractionStart,
-            (FractionStart | FractionDigit, b'0'..=b'9') => FractionDigit,
-            (FractionOrEnd | IntegerDigit | FractionDigit, b'e' | b'E') => ExponentSign,
-            (ExponentSign, b'+' | b'-') => ExponentStart,
-            (ExponentSign | ExponentStart | ExponentDigit, b'0'..=b'9') => ExponentDigit,
-            (FractionOrEnd | IntegerDigit | FractionDigit | ExponentDigit, _) => {
-                self.state = Separator;
-                self.next(byte)
-            }
-
-            (
-                Start | Value | ValueOrClose | Key | KeyOrClose | Colon | Separator,
-                b' ' | b'\t' | b'\r' | b'\n',
-            ) => self.state,
-            (Start | Value | ValueOrClose | Key | KeyOrClose, b'"') => {
-                self.in_key = matches!(self.state, Key | KeyOrClose);
-                StringChar
-            }
-            (Start | Value | ValueOrClose, b'-') => IntegerStart,
-            (Start | Value | ValueOrClose, b't') => Word(1),
-            (Start | Value | ValueOrClose, b'f') => Word(6),
-            (Start | Value | ValueOrClose, b'n') => Word(12),
-            (Start | Value | ValueOrClose, b'{' | b'[') if self.depth == MAX_DEPTH => TooDeep,
-            (Start | Value | ValueOrClose, b'{' | b'[') => {
-                self.depth += 1;
-                self.objects = self.objects << 1 | u64::from(byte == b'{');
-                if byte == b'{' { KeyOrClose } else { ValueOrClose }
-            }
-            (Separator, b',') if in_object => Key,
-            (Separator, b',') if self.depth > 0 => Value,
-            (Colon, b':') => Value,
-            (KeyOrClose | Separator, b'}') | (ValueOrClose | Separator, b']')
-                if self.depth > 0 && in_object == (byte == b'}') =>
-            {
-                self.depth -= 1;
-                self.objects >>= 1;
-                Separator
-            }
-            _ => Invalid,
-        }
+    fn leave(&mut self) {
+        self.depth -= 1;
+        self.has_fault |= match self.open.take() {
+            Some(Token::String(mut escapes)) => !ends(&mut escapes),
+            Some(Token::Scalar(text)) => !is_scalar(&text),
+            None => false,
+        };
     }
+}
+
+fn continues_string(escapes: &mut Canonicalizer, bytes: &[u8]) -> bool {
+    bytes.iter().all(|&byte| byte >= b' ') && escapes.feed(bytes, |_| {}).is_ok()
+}
+
+/// Whether the string's last escape was whole.
+fn ends(escapes: &mut Canonicalizer) -> bool {
+    matches!(escapes.feed(b"\"", |_| {}), Ok(Some(_)))
+}
+
+fn is_scalar(text: &[u8]) -> bool {
+    serde_json::from_slice::<IgnoredAny>(text).is_ok()
 }
 
 #[cfg(test)]

@@ -1,12 +1,13 @@
-//! Walks a JSON body of any size as it passes, and shows a visitor the values that it asks for.
+//! Walks a JSON text of any size as it passes, and shows a visitor the values that it asks for.
+//! Reducing a body, hashing a prompt and checking a tool call's arguments are such visitors.
 
 use smallvec::SmallVec;
 
-use super::canonical::Canonicalizer;
+use super::canonical::{Canonicalizer, InvalidEscape};
 use super::skip::{Skipper, is_scalar_byte, short_key, string_end};
 
 /// A longer key is cut to this.
-const MAX_KEY: usize = 1024;
+pub(super) const MAX_KEY: usize = 1024;
 /// serde_json's own limit. Skipped values may lie deeper.
 const MAX_DEPTH: usize = 128;
 
@@ -21,12 +22,18 @@ pub enum JsonKind {
 }
 
 pub trait JsonVisitor {
-    /// A value begins. `key` is canonical, and empty outside an object. Returns false to skip it.
+    /// Whether it is shown keys and strings in their [canonical](super::canonical) form, and not as
+    /// they are written.
+    const IS_CANONICAL: bool = false;
+
+    /// A value begins. `key` is empty outside an object. Returns false to skip it.
     fn enter(&mut self, key: &[u8], kind: JsonKind) -> bool;
-    /// Part of the string or scalar that was entered last, in its [canonical](super::canonical) form.
+    /// Part of the string or scalar that was entered last.
     fn text(&mut self, bytes: &[u8]);
     /// The value that was entered last has ended.
     fn leave(&mut self);
+    /// An object or array that was skipped has ended.
+    fn skipped(&mut self, _skipper: &Skipper) {}
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +53,7 @@ enum WalkState {
 /// For each open container, whether it is an object.
 type Levels = SmallVec<[bool; 16]>;
 
+#[derive(Debug)]
 pub struct JsonWalker {
     state: WalkState,
     escaped: bool,
@@ -65,12 +73,22 @@ impl Default for JsonWalker {
 }
 
 impl JsonWalker {
-    pub fn feed(&mut self, mut bytes: &[u8], visitor: &mut impl JsonVisitor) {
-        while !bytes.is_empty()
-            && let Some(used) = self.step(bytes, visitor)
-        {
-            bytes = &bytes[used..];
+    pub fn feed(&mut self, bytes: &[u8], visitor: &mut impl JsonVisitor) {
+        if !self.feed_value(bytes, visitor).trim_ascii_start().is_empty() {
+            self.state = WalkState::Broken;
         }
+    }
+
+    /// Reads up to the end of the first value, or to what breaks it, and returns the rest.
+    pub fn feed_value<'a>(&mut self, mut bytes: &'a [u8], visitor: &mut impl JsonVisitor) -> &'a [u8] {
+        while !bytes.is_empty() && !self.is_complete() && !self.is_broken() {
+            bytes = &bytes[self.step(bytes, visitor).unwrap_or(bytes.len())..];
+        }
+        bytes
+    }
+
+    pub fn is_broken(&self) -> bool {
+        matches!(self.state, WalkState::Broken)
     }
 
     /// Whether the bytes so far were one whole value.
@@ -80,7 +98,7 @@ impl JsonWalker {
 
     /// Returns how many bytes it used, or `None` for all of them.
     #[inline]
-    fn step(&mut self, bytes: &[u8], visitor: &mut impl JsonVisitor) -> Option<usize> {
+    fn step<V: JsonVisitor>(&mut self, bytes: &[u8], visitor: &mut V) -> Option<usize> {
         let (used, next) = match &mut self.state {
             // Most keys are short and whole, and need neither a copy nor a step for each token.
             WalkState::BeforeKey { .. } if let Some((key, value)) = short_key(bytes) => {
@@ -92,13 +110,13 @@ impl JsonWalker {
                 let keep = |text: &[u8]| {
                     key.extend_from_slice(&text[..text.len().min(MAX_KEY - key.len())]);
                 };
-                match canonicalizer.feed(bytes, keep) {
+                match read_string::<V>(canonicalizer, &mut self.escaped, bytes, keep) {
                     Ok(end) => (end?, WalkState::Colon),
                     Err(_) => (0, WalkState::Broken),
                 }
             }
             WalkState::String(canonicalizer) => {
-                match canonicalizer.feed(bytes, |text| visitor.text(text)) {
+                match read_string::<V>(canonicalizer, &mut self.escaped, bytes, |it| visitor.text(it)) {
                     Ok(end) => (end.inspect(|_| visitor.leave())?, WalkState::AfterValue),
                     Err(_) => (0, WalkState::Broken),
                 }
@@ -114,9 +132,13 @@ impl JsonWalker {
             WalkState::SkippedString => {
                 (string_end(bytes, &mut self.escaped)? + 1, WalkState::AfterValue)
             }
-            WalkState::SkippedContainer(skipper) => (skipper.feed(bytes)?, WalkState::AfterValue),
+            WalkState::SkippedContainer(skipper) => {
+                (skipper.feed(bytes).inspect(|_| visitor.skipped(skipper))?, WalkState::AfterValue)
+            }
             WalkState::Broken => return None,
-            _ if bytes[0].is_ascii_whitespace() => return Some(1),
+            _ if bytes[0].is_ascii_whitespace() => {
+                return bytes.iter().position(|byte| !byte.is_ascii_whitespace());
+            }
             _ => self.punctuation(bytes[0], visitor),
         };
         self.state = next;
@@ -147,6 +169,22 @@ impl JsonWalker {
     }
 }
 
+/// Returns how many of `bytes` belong to the string, with its closing quote, if it ends among them.
+#[inline]
+fn read_string<V: JsonVisitor>(
+    canonicalizer: &mut Canonicalizer,
+    escaped: &mut bool,
+    bytes: &[u8],
+    mut emit: impl FnMut(&[u8]),
+) -> Result<Option<usize>, InvalidEscape> {
+    if V::IS_CANONICAL {
+        return canonicalizer.feed(bytes, emit);
+    }
+    let end = string_end(bytes, escaped);
+    emit(&bytes[..end.unwrap_or(bytes.len())]);
+    Ok(end.map(|end| end + 1))
+}
+
 #[inline]
 fn begin_value(
     levels: &mut Levels,
@@ -155,13 +193,13 @@ fn begin_value(
     visitor: &mut impl JsonVisitor,
 ) -> (usize, WalkState) {
     let kind = match first {
-        _ if levels.len() == MAX_DEPTH => return (0, WalkState::Broken),
+        _ if levels.len() == MAX_DEPTH => return (1, WalkState::Broken),
         b'{' => JsonKind::Object,
         b'[' => JsonKind::Array,
         b'"' => JsonKind::String,
         b'n' => JsonKind::Null,
         _ if is_scalar_byte(first) => JsonKind::Scalar,
-        _ => return (0, WalkState::Broken),
+        _ => return (1, WalkState::Broken),
     };
     let entered = visitor.enter(key, kind);
     match (kind, entered) {

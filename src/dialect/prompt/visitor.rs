@@ -283,6 +283,8 @@ fn inner(place: Place) -> Option<PromptLevel> {
 }
 
 impl JsonVisitor for PromptVisitor {
+    const IS_CANONICAL: bool = true;
+
     #[inline]
     fn enter(&mut self, key: &[u8], kind: JsonKind) -> bool {
         self.level_of(key, kind).map(|level| self.levels.push(level)).is_some()

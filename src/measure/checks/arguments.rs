@@ -1,7 +1,5 @@
 //! Checks that the arguments of each function call are valid JSON.
 
-use smallvec::SmallVec;
-
 use crate::tap::JsonValidator;
 
 /// Calls can interleave. When more than this many have begun, the oldest is taken to be over.
@@ -9,7 +7,7 @@ const MAX_OPEN_CALLS: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct ArgumentChecker {
-    calls: SmallVec<[(u16, JsonValidator); 2]>,
+    calls: Vec<(u16, JsonValidator)>,
     /// Set when a call was dropped unfinished, so that its rest cannot be judged.
     lost_track: bool,
 }

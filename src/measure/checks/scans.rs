@@ -69,13 +69,12 @@ impl ProseListener for TextScans {
         });
     }
 
-    fn end(&mut self, cut_at: Option<usize>) {
+    fn end(&mut self, start: usize) {
         let scan = std::mem::take(&mut self.current);
         self.assembler = TextAssembler::default();
-        match cut_at {
-            Some(start) if self.finished.len() < MAX_SCANS => self.finished.push((start, scan)),
-            Some(_) => self.overflowed = true,
-            None => {}
+        match self.finished.len() {
+            ..MAX_SCANS => self.finished.push((start, scan)),
+            _ => self.overflowed = true,
         }
     }
 }
