@@ -3,8 +3,8 @@
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// In milliseconds. With the default of a second, a burst of requests would raise the resident
-/// memory by a third. With 0, returning each freed page at once would raise the tail latency.
-const PURGE_DELAY: std::ffi::c_long = 1;
+/// memory by a third. With much less, a busy proxy would fault the same pages in again and again.
+const PURGE_DELAY: std::ffi::c_long = 100;
 
 /// A thread looks for empty pages after this many slow allocations. With the default of 10,000,
 /// the pages of streams that ended together would stay for seconds.

@@ -7,10 +7,14 @@ use streamtap::unstable::proxy::chunked::{self, ChunkedDecoder, DecodeStatus, LA
 fn relay(wire: &[u8], read_size: usize) -> (Vec<u8>, Vec<u8>, Option<bool>) {
     let (mut decoder, mut body, mut encoded) = (ChunkedDecoder::default(), Vec::new(), Vec::new());
     for read in wire.chunks(read_size) {
-        let status = decoder.read(read, |run| {
-            chunked::write(&read[run.clone()], &mut encoded);
-            body.extend(&read[run]);
-        });
+        let status = decoder.read(
+            read,
+            |run| {
+                chunked::write(&read[run.clone()], &mut encoded);
+                body.extend(&read[run]);
+            },
+            drop,
+        );
         if status != DecodeStatus::More {
             return (body, encoded, Some(status != DecodeStatus::Malformed));
         }

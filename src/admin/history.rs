@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use super::buckets::{BucketRing, ModelKey, SeriesStats, TimeBucket};
 use super::retention::{RecordStore, RetainedRecord};
-use crate::export::{GapBatch, Sink};
 use crate::live::OpenRequest;
 use crate::record::Record;
 use crate::stats::{CardinalityLimiter, served};
+use crate::telemetry::{GapBatch, Sink};
 
 /// The longest period that the page offers.
 const RETENTION_SECONDS: u64 = 3600;

@@ -17,7 +17,7 @@ use http::{HeaderMap, HeaderName};
 use hyper::body::{Body, Frame, SizeHint};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::export::ExpositionFormat;
+use crate::telemetry::ExpositionFormat;
 
 /// Further scrapes wait until a response is read or its write timeout passes.
 pub const MAX_SCRAPES_IN_FLIGHT: usize = 16;

@@ -57,7 +57,6 @@ pub trait AnalysisOutput: Send + Sync {
 
 enum AnalysisMessage {
     Event(RequestEvent),
-    Finishing(Box<dyn FnOnce() -> FinishedRequest + Send>),
     /// Dropped once the records that came before it have gone to the output.
     Flush(SyncSender<()>),
 }
@@ -161,12 +160,6 @@ impl AnalysisHandle {
         self.send(RequestEvent::Finished(FinishedRequest { record, gaps }));
     }
 
-    /// Like `finished`, for a tracked request whose record is yet to be filled in. `finish` runs on
-    /// the analysis thread, in its turn among the events. It must be short, and must not panic.
-    pub fn finishing(&self, finish: impl FnOnce() -> FinishedRequest + Send + 'static) {
-        self.queue.push(AnalysisMessage::Finishing(Box::new(finish)), 0, usize::MAX).ok();
-    }
-
     /// Waits until the output has every record that was handed in so far. Prompts that are
     /// still waiting after `timeout` are not compared.
     pub fn flush(&self, timeout: Duration) {
@@ -217,9 +210,6 @@ impl AnalysisWorker {
                     pipeline.handle(RequestEvent::Started(request));
                 }
                 AnalysisMessage::Event(event) => pipeline.handle(event),
-                AnalysisMessage::Finishing(finish) => {
-                    pipeline.handle(RequestEvent::Finished(finish()))
-                }
                 AnalysisMessage::Flush(done) => flushes.push((pipeline.finished_count(), done)),
             }
         }

@@ -3,10 +3,10 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use crate::export::Sink;
 use crate::live::LiveRequests;
 use crate::record::Record;
 use crate::report::RunningSummary;
+use crate::telemetry::Sink;
 
 /// A summary that the export thread fills, and the main thread reads at the end.
 #[derive(Default)]

@@ -147,9 +147,9 @@ impl<'a> Case<'a> {
         let known = commonest(kinds.filter(|it| it.0 != ServerKind::Unknown));
         // A request that failed has no reply to tell by.
         let engine = self.victims().next().map(|(entry, _)| entry.origin().engine());
-        let others =
-            self.rows.iter().map(|row| row.entry.origin()).filter(|it| Some(it.engine()) == engine);
-        let by_others = || others.map(|it| it.server).find(|&kind| kind != ServerKind::Unknown);
+        let others = self.rows.iter().map(|row| row.entry.origin());
+        let mut others = others.filter(|it| it.server != ServerKind::Unknown);
+        let by_others = || others.find(|it| Some(it.engine()) == engine).map(|it| it.server);
         known.map(|it| it.0).or_else(by_others).unwrap_or_default()
     }
 

@@ -6,11 +6,11 @@ use std::sync::{Arc, OnceLock};
 use super::accounting::{PromptSize, first_token, moment};
 use super::cache::PromptUse;
 use super::kind::FindingKind;
+use crate::record::ServerKind;
 use crate::record::{
     ChangedIn, EngineFacts, EngineState, ErrorInfo, Features, Finish, Micros, MissReason, Note,
     Notes, Outcome, Part, PrefixVerdict, QueueSource, RateLimit, Record, SpanId,
 };
-use crate::record::{ServerKind, engine_name};
 use crate::stats::{finish, hang};
 
 /// Who sent a request, and who served it. Many requests share one.
@@ -25,6 +25,8 @@ pub struct Origin {
     pub proxy: Arc<str>,
     pub features: Features,
     pub server: ServerKind,
+    /// Whether its engine is told apart by the instance.
+    is_local: bool,
 }
 
 impl Origin {
@@ -39,6 +41,7 @@ impl Origin {
             proxy: record.proxy.clone(),
             features: record.features.unwrap_or_default(),
             server: ServerKind::of(record),
+            is_local: record.engine()[0].is_some(),
         }
     }
 
@@ -54,7 +57,8 @@ impl Origin {
 
     /// What tells one engine from another.
     pub fn engine(&self) -> [Option<&str>; 3] {
-        engine_name(&self.instance, &self.proxy, self.upstream.as_deref(), self.replica.as_deref())
+        let upstream = self.upstream.as_deref().unwrap_or(&self.proxy);
+        [self.is_local.then_some(&self.instance), Some(upstream), self.replica.as_deref()]
     }
 }
 

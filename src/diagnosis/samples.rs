@@ -12,7 +12,7 @@ pub fn push_bounded<T>(samples: &mut VecDeque<T>, sample: T, limit: usize) {
 
 /// The sample that has this share of the others below it.
 pub fn quantile(samples: impl Iterator<Item = f64>, share: f64) -> Option<f64> {
-    let mut samples = Vec::from_iter(samples);
+    let mut samples = smallvec::SmallVec::<[f64; 16]>::from_iter(samples);
     let rank = (samples.len().checked_sub(1)? as f64 * share).round() as usize;
     Some(*samples.select_nth_unstable_by(rank, f64::total_cmp).1)
 }

@@ -8,7 +8,6 @@ use crate::tap::{Json, Shape, Text};
 pub const DIALECT: Dialect = Dialect {
     paths: &["/chat/completions", ":rawPredict", ":streamRawPredict"],
     accepts: Some(|path| path.ends_with("/completions") || path.contains("/publishers/mistralai/")),
-    reads_unreduced: true,
     ..Dialect::new(Api::OpenAiChat, read, &REPLY)
 };
 

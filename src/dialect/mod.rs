@@ -81,8 +81,6 @@ pub struct Dialect {
     read: ReadEvent,
     /// What `read` needs of a reply that is not streamed.
     pub reply: &'static Shape,
-    /// In such a reply `read` ignores all else, so a short one need not be reduced.
-    pub reads_unreduced: bool,
     /// Takes the counts and times that some servers put in the response's headers.
     pub read_headers: fn(&HeaderMap, &mut Event<'_>),
     pub unwrap: Option<Unwrap>,
@@ -151,7 +149,6 @@ impl Dialect {
             accepts: None,
             read,
             reply,
-            reads_unreduced: false,
             read_headers: |_, _| {},
             unwrap: None,
             raw_body: |_| None,

@@ -21,14 +21,14 @@ const SIGNS: Shape = Shape::Fields(&[
 ]);
 
 pub enum RequestProbe {
-    Json(Reducer),
+    Json(Box<Reducer>),
     Form(FormScanner),
 }
 
 impl RequestProbe {
     pub fn new(headers: &HeaderMap) -> Self {
         let form = FormScanner::new(headers, &["model"]);
-        form.map_or_else(|| Self::Json(Reducer::new(&SIGNS, 0, 0)), Self::Form)
+        form.map_or_else(|| Self::Json(Reducer::new(&SIGNS, 0, 0).into()), Self::Form)
     }
 
     pub fn feed(&mut self, bytes: &[u8], memory: &mut MemoryReservation) {

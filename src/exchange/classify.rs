@@ -9,8 +9,8 @@ use super::inference::InferenceObserver;
 use super::offload::OffloadingObserver;
 use super::passthrough::PassthroughObserver;
 use super::{ObserverFactory, trace};
-use crate::export;
 use crate::proxy::{MakeObserver, Observer};
+use crate::telemetry;
 
 impl MakeObserver for Arc<ObserverFactory> {
     fn begin(&self, head: &mut request::Parts, at: Instant) -> Box<dyn Observer> {
@@ -22,7 +22,7 @@ impl MakeObserver for Arc<ObserverFactory> {
         let settings = &self.shared.settings;
         if settings.proxies[self.proxy_index].propagate_trace {
             let (sampling, parent) = (&settings.telemetry.traces.sampling, &record.context.parent);
-            let sampled = export::sampled(sampling, record.trace_id, parent.as_ref());
+            let sampled = telemetry::sampled(sampling, record.trace_id, parent.as_ref());
             trace::propagate(&mut head.headers, &record, sampled);
         }
         Box::new(OffloadingObserver::new(InferenceObserver::new(self.clone(), record, head, at)))

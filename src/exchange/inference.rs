@@ -9,12 +9,12 @@ use http::{request, response};
 
 use super::offload::Offloadable;
 use super::{EndReason, FinishOutput, MeasureContext, Meter, ObserverFactory};
-use crate::analysis::{FinishedRequest, TrackedRequest};
-use crate::export::GapBatch;
+use crate::analysis::TrackedRequest;
 use crate::live::LiveHandle;
 use crate::measure::{Progress, StreamSignal};
 use crate::proxy::{ExchangeEnd, Failure, FailureKind, Observer};
 use crate::record::{ErrorInfo, Micros, Note, Record, Transport};
+use crate::telemetry::GapBatch;
 
 pub struct InferenceObserver {
     /// Gone after a panic, or after giving up. The bytes go on without it.
@@ -84,18 +84,8 @@ impl InferenceObserver {
         self.start_analysis();
         self.live.close();
         let factory = self.factory.clone();
-        let is_short = self.meter.as_ref().is_some_and(Meter::holds_short_reply);
-        if is_short && self.record.context.tracked && factory.shared.tokenizer.is_none() {
-            // The client does not wait for the parsing, and it costs less in a batch. With no gaps
-            // and no tokenizer, `deliver` would have nothing to add.
-            factory.shared.analysis.finishing(move || {
-                let (record, output) = self.finish(at, ending);
-                FinishedRequest { record, gaps: output.map(|it| it.gaps).unwrap_or_default() }
-            });
-        } else {
-            let (record, output) = self.finish(at, ending);
-            factory.deliver(record, output);
-        }
+        let (record, output) = self.finish(at, ending);
+        factory.deliver(record, output);
     }
 
     fn finish(

@@ -186,11 +186,6 @@ impl Meter {
         Progress { streaming: streaming && !given_up, ..progress }
     }
 
-    /// Whether all the reading of a reply is left to `finish`. That reply has at most a few KiB.
-    pub fn holds_short_reply(&self) -> bool {
-        self.body.is_short()
-    }
-
     /// Two APIs can share a path, so this may change once a body is seen.
     pub fn api(&self) -> Api {
         self.reader.api()

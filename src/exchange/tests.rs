@@ -12,11 +12,11 @@ use super::worker::MAX_QUEUED_JOBS;
 use super::{MeasureContext, MeterConfig, MeterWorker, ObserverFactory};
 use crate::analysis::AnalysisHandle;
 use crate::config::{Proxy, Settings};
-use crate::export::{Export, Sink};
 use crate::live::LiveRequests;
 use crate::proxy::{ExchangeEnd, MakeObserver, Observer};
 use crate::record::{Api, Micros, Note, Outcome, Record};
 use crate::simulate::Chat;
+use crate::telemetry::{Export, Sink};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 const GZIP: &[(&str, &str)] = &[("content-encoding", "gzip")];

@@ -1,19 +1,22 @@
 //! A TCP connection that knows when its data arrived.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice, Read};
 use std::mem::MaybeUninit;
 use std::net::{Shutdown, SocketAddr};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{Interest, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::task::unconstrained;
 
 use super::clock::{self, AtomicInstant};
 use super::timestamps;
@@ -117,9 +120,12 @@ impl TimestampedSocket {
         !self.reset_on_close.load(Relaxed) && matches!(self.peek_one(), Ok(1..))
     }
 
-    /// Waits until the peer closes or sends something.
-    pub async fn readable(&self) {
-        let _ = self.tcp.async_io(Interest::READABLE, || self.peek_one()).await;
+    /// Whether the peer has closed or sent something. If not, `waker` is woken when it does.
+    pub fn is_readable(&self, waker: &Waker) -> bool {
+        let (cx, mut byte) = (&mut Context::from_waker(waker), [0]);
+        let mut peek =
+            unconstrained(poll_fn(|cx| self.tcp.poll_peek(cx, &mut ReadBuf::new(&mut byte))));
+        Pin::new(&mut peek).poll(cx).is_ready()
     }
 
     /// Ready when a read may find something. It asks only the runtime, so it can be wrong, but it
@@ -330,7 +336,7 @@ mod tests {
         let options = SocketOptions { keepalive: Duration::ZERO, kernel_timestamps: false };
         let socket = TimestampedSocket::new(tcp, options);
         TimestampedSocket::new(listener.accept().await.unwrap().0, options).reset_on_close(true);
-        socket.readable().await;
+        poll_fn(|cx| socket.poll_read_ready(cx)).await;
         socket.shutdown().unwrap();
     }
 }

@@ -1,14 +1,15 @@
 //! Forwards one request, from its headers to its response's headers.
 
-use std::future::{pending, poll_fn};
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use http::header::{CONNECTION, TE};
-use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
+use http_body_util::combinators::UnsyncBoxBody;
 use hyper::body::{Body, Incoming};
 use hyper::upgrade::OnUpgrade;
 
@@ -19,10 +20,9 @@ use super::common::idle_timeout::IdleTimeout;
 use super::common::location::ClientOrigin;
 use super::common::observer::{ExchangeEnd, ObserverHandle};
 use super::common::request_body::{RequestBody, UploadState};
-use super::response::parked::{
-    ClientLeft, ParkedRequest, Placeholder, ProxyResponse, ResponseFuture, respond_or_park,
+use super::response::{
+    BodySource, ChunkedReader, Exchange, Handoff, Relay, ResponseBody, TrackedBuf,
 };
-use super::response::{BodySource, Exchange, Handoff, Relay, ResponseBody, TrackedBuf};
 use super::tunnel;
 use super::upstream::{UpstreamClient, UpstreamError, UpstreamResponse};
 use crate::config::UpstreamProtocol;
@@ -30,6 +30,14 @@ use crate::net::Alpn;
 
 /// How long an error reply waits for the body of a request that was never sent.
 const UNSENT_BODY_TIMEOUT: Duration = Duration::from_millis(250);
+
+/// The proxy's own reply, or the upstream's.
+type ProxyResponse = Response<UnsyncBoxBody<TrackedBuf, Failure>>;
+
+/// Makes hyper close the connection, or reset the stream, without a reply.
+#[derive(Debug, thiserror::Error)]
+#[error("the client left")]
+pub struct ClientLeft;
 
 /// The observer begins here, before the future is first polled, so that even a request that is
 /// dropped at once is recorded.
@@ -39,7 +47,7 @@ pub fn forward(
     handoff: Option<&Handoff>,
     request: Request<Incoming>,
     is_paced: bool,
-) -> ResponseFuture {
+) -> impl Future<Output = Result<ProxyResponse, ClientLeft>> + use<> {
     let (mut head, body) = request.into_parts();
     let version = head.version;
     // The reads of an HTTP/2 connection mix many requests, so their timestamps belong to none.
@@ -56,14 +64,11 @@ pub fn forward(
     let handoff = handoff.filter(|_| plain && relay).cloned();
     let origin = ClientOrigin::of(&head, &client.proxy.settings);
     headers::strip_hop_by_hop(&mut head.headers, tunnel.is_some());
-    let may_park = relay && head.method == Method::POST && tunnel.is_none();
-    let placeholder = Placeholder { keep_alive, takes_trailers: head.headers.contains_key(TE) };
 
-    let (handle, observer) = ObserverHandle::new(client.proxy.observers.begin(&mut head, start));
-    let upload = RequestBody::new(body, observer, guard.clone(), start);
-    let exchange = Exchange::new(guard, handle, upstream.http1_pool().clone());
+    let observer = ObserverHandle::new(client.proxy.observers.begin(&mut head, start));
+    let upload = RequestBody::new(body, observer.clone(), guard.clone(), start);
+    let exchange = Exchange::new(guard, observer, upstream.http1_pool().clone());
     let idle_timeout = client.proxy.timeouts.upstream_idle.map(IdleTimeout::new);
-    let parking = may_park.then(|| (exchange.guard.clone(), upload.state(), handoff.clone()));
     let call = ProxiedRequest {
         exchange,
         is_paced,
@@ -79,21 +84,7 @@ pub fn forward(
     // Boxed, since every future on the way would otherwise keep room for a copy.
     let request = Box::new(Request::from_parts(head, upload));
     // hyper keeps room for this future as long as the connection lives; a box is freed.
-    let mut response: ResponseFuture = Box::pin(call.run(upstream.clone(), request, rejection));
-    let Some((guard, upload, handoff)) = parking else { return response };
-    Box::pin(async move {
-        if let Some(response) = respond_or_park(&mut response, &upload).await {
-            return response;
-        }
-        debug_request!(guard, "parking a request until its response comes");
-        upload.park();
-        // A socket that is full may still be owed a part of an earlier response.
-        match handoff.filter(|_| !guard.client.socket.write_blocked()) {
-            Some(handoff) => handoff.park(ParkedRequest { response, placeholder }),
-            None => return response.await,
-        }
-        pending().await
-    })
+    Box::pin(call.run(upstream.clone(), request, rejection))
 }
 
 fn over_limit(guard: &RequestGuard) -> Option<Failure> {
@@ -201,13 +192,10 @@ impl ProxiedRequest {
     }
 
     fn forward_response(
-        mut self,
+        self,
         UpstreamResponse { mut head, mut body }: UpstreamResponse,
     ) -> ProxyResponse {
         let (arrival, uploaded) = (body.arrival(), self.upload.is_complete());
-        if uploaded {
-            self.exchange.observer.take_ownership();
-        }
         self.exchange.observer.notify(|observer| observer.response_head(arrival, &head));
 
         let switching = head.status == StatusCode::SWITCHING_PROTOCOLS;
@@ -225,11 +213,11 @@ impl ProxiedRequest {
         head.version = Version::HTTP_11;
         let (guard, status) = (&self.exchange.guard, head.status.as_u16());
         if let Some(handoff) = handoff
-            && let Some(connection) = body.take_connection()
+            && let Some(reader) = body.take_connection().map(ChunkedReader::new)
         {
             debug_request!(guard, status, body_path = "relay", "received a response");
             let relay =
-                Relay::new(self.exchange, connection, arrival, self.idle_timeout, self.keep_alive);
+                Relay::new(self.exchange, reader, arrival, self.idle_timeout, self.keep_alive);
             return Response::from_parts(head, handoff.relay(relay).boxed_unsync());
         }
 
@@ -240,10 +228,11 @@ impl ProxiedRequest {
             None => "hyper",
         };
         debug_request!(guard, status, body_path, "received a response");
-        let body = connection.map(BodySource::chunked).unwrap_or_else(|| {
-            body.begin_reading(uploaded);
-            BodySource::Hyper(body)
-        });
+        let body =
+            connection.map(ChunkedReader::new).map(BodySource::Chunked).unwrap_or_else(|| {
+                body.begin_reading(uploaded);
+                BodySource::Hyper(body)
+            });
         if self.version == Version::HTTP_10 && body.size_hint().exact().is_none() {
             // Only a close can end this body, so only a reset can show that it broke.
             head.version = Version::HTTP_10;

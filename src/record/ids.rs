@@ -1,9 +1,10 @@
 //! Ids and hashes, written as lower-case hex.
 
-use std::borrow::Cow;
 use std::fmt;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::text::parse_str;
 
 macro_rules! hex_id {
     ($name:ident, $int:ident, $digits:literal) => {
@@ -17,17 +18,14 @@ macro_rules! hex_id {
             }
 
             pub fn from_hex(hex: &str) -> Option<Self> {
-                let digits_only =
-                    hex.len() == $digits && hex.bytes().all(|b| b.is_ascii_hexdigit());
-                $int::from_str_radix(hex, 16).ok().filter(|_| digits_only).map(Self)
-            }
-
-            pub(super) fn hex_digits(self) -> [[u8; 2]; $digits / 2] {
-                self.0.to_be_bytes().map(|byte| [byte >> 4, byte & 15].map(hex_digit))
+                let mut bytes = [0; $digits / 2];
+                const_hex::decode_to_slice(hex, &mut bytes).ok()?;
+                // It would also take a leading `0x`.
+                (hex.len() == $digits).then_some(Self($int::from_be_bytes(bytes)))
             }
 
             fn with_hex<T>(self, call: impl FnOnce(&str) -> T) -> T {
-                call(str::from_utf8(self.hex_digits().as_flattened()).unwrap_or_default())
+                call(const_hex::Buffer::<{ $digits / 2 }>::new().format(&self.0.to_be_bytes()))
             }
         }
 
@@ -45,15 +43,10 @@ macro_rules! hex_id {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                Self::from_hex(&Cow::<str>::deserialize(deserializer)?)
-                    .ok_or_else(|| de::Error::custom(concat!("expected ", $digits, " hex digits")))
+                parse_str(deserializer, concat!($digits, " hex digits"), Self::from_hex)
             }
         }
     };
-}
-
-fn hex_digit(value: u8) -> u8 {
-    b"0123456789abcdef"[usize::from(value)]
 }
 
 hex_id!(TraceId, u128, 32);

@@ -4,11 +4,11 @@ mod breakdown;
 mod context;
 mod engine_state;
 mod ids;
-mod json;
 mod names;
 mod pauses;
 mod server;
 mod session;
+mod text;
 mod time;
 
 use std::collections::BTreeMap;
@@ -24,13 +24,12 @@ pub use context::{
 };
 pub use engine_state::{EngineCounts, EngineState, RateLimit};
 pub use ids::{KeyedHash, SpanId, TraceId};
-pub use json::write_record;
 pub use names::{
     Api, ChangeKind, ChangedIn, Feature, Features, Finish, MissReason, Modality, Note, Notes,
     Outcome, Part, Phase, PrefixVerdict, QueueSource, Quota, SessionSource, TokenSource, Transport,
 };
 pub use pauses::{Interference, Pauses, pause_threshold};
-pub use server::{ServerKind, engine_name, hosted_provider, is_hosted, is_local};
+pub use server::{ServerKind, hosted_provider, is_hosted, is_local};
 pub use session::{Prefix, PrefixHashes, Session};
 pub use time::Micros;
 
@@ -256,8 +255,11 @@ impl Record {
         Note::BROKEN.iter().any(|&note| self.notes.contains(note))
     }
 
+    /// What tells one engine from another. A loopback address is another server on each host.
     pub fn engine(&self) -> [Option<&str>; 3] {
-        engine_name(&self.instance, &self.proxy, self.upstream.as_deref(), self.replica.as_deref())
+        let upstream = self.upstream.as_deref();
+        let host = upstream.is_none_or(is_local).then_some(&*self.instance);
+        [host, upstream.or(Some(&self.proxy)), self.replica.as_deref()]
     }
 
     /// The model to show: the one asked for, else the one that answered.

@@ -60,8 +60,10 @@ impl ServerKind {
 
     /// Each server makes its ids in a way of its own.
     fn of_response_id(id: &str) -> Self {
-        let is_hex = |text: &str| text.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'));
-        let (kind, rest) = id.split_once(['-', '_']).unwrap_or(("", id));
+        let is_hex =
+            |text: &str| text.bytes().all(|c| c.is_ascii_digit() | (b'a'..=b'f').contains(&c));
+        let separator = id.bytes().position(|byte| matches!(byte, b'-' | b'_'));
+        let (kind, rest) = separator.map_or(("", id), |at| (&id[..at], &id[at + 1..]));
         let is_number = || rest.bytes().all(|c| c.is_ascii_digit());
         let is_word = || rest.bytes().all(|c| c.is_ascii_alphanumeric());
         match (kind, rest.len()) {
@@ -85,23 +87,18 @@ pub fn is_hosted(upstream: &str) -> bool {
 
 /// Every sidecar calls its own server `localhost`, so such an address is told apart by instance.
 pub fn is_local(upstream: &str) -> bool {
-    let address = host(upstream).trim_matches(['[', ']']).parse::<IpAddr>();
-    host(upstream) == "localhost"
-        || address.is_ok_and(|address| address.is_loopback() || address.is_unspecified())
-}
-
-/// What tells one engine from another. A loopback address is another server on each host.
-pub fn engine_name<'a>(
-    instance: &'a str,
-    proxy: &'a str,
-    upstream: Option<&'a str>,
-    replica: Option<&'a str>,
-) -> [Option<&'a str>; 3] {
-    [upstream.is_none_or(is_local).then_some(instance), upstream.or(Some(proxy)), replica]
+    let address = || host(upstream).trim_matches(['[', ']']).parse::<IpAddr>();
+    // This is asked of every record, and these two spare most of them the parsing.
+    upstream.starts_with("127.0.0.1:")
+        || host(upstream) == "localhost"
+        || address().is_ok_and(|address| address.is_loopback() || address.is_unspecified())
 }
 
 /// The provider whose public API is at `host`.
 pub fn hosted_provider(host: &str) -> Option<&'static str> {
+    if host.ends_with(|last: char| last.is_ascii_digit()) {
+        return None;
+    }
     let host = host.to_ascii_lowercase();
     // These have the region, and perhaps a VPC endpoint, on either side of the service's name.
     let has_label = |start: &str| host.split('.').any(|label| label.starts_with(start));

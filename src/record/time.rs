@@ -22,7 +22,8 @@ impl Micros {
 
     /// `None` for a value that is negative or not finite.
     pub fn from_millis_f64(millis: f64) -> Option<Self> {
-        (millis.is_finite() && millis >= 0.0).then(|| Self((millis * 1e3).round() as u64))
+        // `round` would be a call into the C library.
+        (millis.is_finite() && millis >= 0.0).then_some(Self((millis * 1e3 + 0.5) as u64))
     }
 
     pub const fn micros(self) -> u64 {
@@ -86,16 +87,16 @@ impl<'de> Deserialize<'de> for Micros {
 
 /// RFC 3339 in UTC with six decimals always, so that the text sorts as the times do.
 pub(super) mod microsecond_timestamp {
-    use std::borrow::Cow;
-
     use jiff::Timestamp;
-    use serde::{Deserialize, Deserializer, Serializer, de};
+    use serde::{Deserializer, Serializer};
+
+    use crate::record::text::parse_str;
 
     pub fn serialize<S: Serializer>(time: &Timestamp, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_str(&format_args!("{time:.6}"))
     }
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Timestamp, D::Error> {
-        Cow::<str>::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+        parse_str(deserializer, "a time in RFC 3339", |text| text.parse().ok())
     }
 }

@@ -58,7 +58,7 @@ impl Default for SettledTurns {
 }
 
 impl SettledTurns {
-    fn add(&mut self, record: Record) {
+    fn add(&mut self, record: Box<Record>) {
         self.totals.add(&record);
         self.ledger.add(&record, true);
         self.ledger.thin(|_| 1.0);
@@ -66,13 +66,13 @@ impl SettledTurns {
         if self.latest.len() == MAX_TURNS {
             self.latest.pop_front();
         }
-        self.latest.push_back(record);
+        self.latest.push_back(*record);
     }
 }
 
 impl ProgramSummary {
     pub fn add(&mut self, record: &Record) {
-        self.replay.add(record.clone(), |record| self.settled.add(record));
+        self.replay.add(record.clone().into(), |record| self.settled.add(record));
     }
 
     /// `None` if there was no request.

@@ -26,6 +26,11 @@ pub enum ReportError {
          that this streamtap reads; upgrade streamtap"
     )]
     NewerVersion { name: String, line: u64, version: u64 },
+    /// These two only end a pass over the logs, and never reach the user.
+    #[error("the logs must be merged")]
+    NeedsMerge,
+    #[error("the reading was stopped")]
+    Stopped,
     #[error("no records of {name} match: {reason}")]
     NoMatch { name: String, reason: String },
 }

@@ -52,6 +52,7 @@ pub use what_if::{WhatIfArgs, what_if};
 use compare::{Comparison, RegressionGate, Verdict};
 use diagnostic::print_diagnostic;
 use error::ReportError;
+use log::LogSource;
 use records::Records;
 use run::Run;
 
@@ -81,17 +82,16 @@ impl<'a> Report<'a> {
         check_usage(args)?;
         let [baseline_selection, selection] = args.selections();
         let shares_files = args.compares() && args.baseline.is_empty();
-        let records = Records::open(&args.files)?;
-        let run = Run::read(&records, &selection, args)?;
-        run.input.print_warnings();
-
-        let mut baseline = None;
-        if shares_files {
-            baseline = Some(Run::read(&records, &baseline_selection, args)?);
-        } else if args.compares() {
-            drop(records);
-            let records = Records::open(&args.baseline)?;
-            baseline.insert(Run::read(&records, &baseline_selection, args)?).input.print_warnings();
+        let (run, mut baseline) = Records::process(&LogSource::all(&args.files)?, |records| {
+            let run = Run::read(records, &selection, args)?;
+            run.input.print_warnings();
+            let baseline = shares_files.then(|| Run::read(records, &baseline_selection, args));
+            Ok((run, baseline.transpose()?))
+        })?;
+        if !args.baseline.is_empty() {
+            let read = |records: &Records| Run::read(records, &baseline_selection, args);
+            let run = Records::process(&LogSource::all(&args.baseline)?, read)?;
+            baseline.insert(run).input.print_warnings();
         }
         let inputs: Vec<_> = [&run].into_iter().chain(&baseline).map(|run| &run.input).collect();
         selection.check_labels(&inputs)?;

@@ -1,18 +1,24 @@
 //! Where a run's paused time went, and which requests and labels caused it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 
-use crate::record::{Micros, Record, SpanId};
+use ahash::HashMap;
+use jiff::Timestamp;
+
+use crate::record::{Micros, Record, SpanId, TraceId};
+use crate::stats::uncached_tokens;
 
 const MAX_LISTED: usize = 10;
 /// A cause and its victims end close together, so the join needs to remember only so many causes.
 const MAX_JOINED_CAUSES: usize = 50_000;
 const MAX_PAIRS: usize = 10_000;
 const MAX_PENDING_VICTIMS: usize = 256;
+const MAX_RECENT_SENDERS: usize = 16;
 
-/// A label's name and value. Records without labels are told apart by their client.
-type Tenant = (String, String);
+/// Labels' names and values. Records without labels are told apart by their client.
+type Sender = Arc<[(Arc<str>, Arc<str>)]>;
 
 #[derive(Default)]
 pub struct NoisyNeighbors {
@@ -20,10 +26,25 @@ pub struct NoisyNeighbors {
     pub measured: u64,
     pub paused: u64,
     pub lost: PausedTime,
-    worst: BTreeMap<(Reverse<Micros>, u64), Record>,
+    /// A filter chooses the victims. A cause then counts for what it cost those alone.
+    is_filtered: bool,
+    worst: BTreeMap<(Reverse<Micros>, u64), Cause>,
     joins: HashMap<SpanId, CauseJoin>,
     join_order: VecDeque<SpanId>,
     pairs: HashMap<LabelPair, Delay>,
+    recent_senders: VecDeque<Sender>,
+}
+
+/// A request whose prefill delayed others.
+pub struct Cause {
+    pub span_id: SpanId,
+    pub trace_id: TraceId,
+    pub start: Timestamp,
+    pub delay: Delay,
+    pub uncached_tokens: Option<u64>,
+    pub is_estimated: bool,
+    pub model: Option<String>,
+    pub labels: BTreeMap<Arc<str>, String>,
 }
 
 #[derive(Default)]
@@ -37,10 +58,10 @@ pub struct PausedTime {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LabelPair {
-    pub label: String,
+    pub label: Arc<str>,
     /// `None` for requests without this label.
-    pub cause: Option<String>,
-    pub victim: Option<String>,
+    pub cause: Option<Arc<str>>,
+    pub victim: Option<Arc<str>>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -52,28 +73,45 @@ pub struct Delay {
 /// Either side can come first in a log.
 #[derive(Default)]
 struct CauseJoin {
-    cause: Option<Vec<Tenant>>,
-    victims: HashMap<Vec<Tenant>, Delay>,
+    sender: Option<Sender>,
+    /// Those that came before the cause.
+    victims: Vec<(Sender, Delay)>,
+    /// Only under a filter. Its delay is yet to be filled in from `selected`.
+    cause: Option<Box<Cause>>,
+    selected: Delay,
 }
 
 impl NoisyNeighbors {
+    pub fn new(is_filtered: bool) -> Self {
+        Self { is_filtered, ..Self::default() }
+    }
+
     /// A record that is not `selected` can still be the cause of one that is.
     pub fn add(&mut self, record: &Record, selected: bool) {
-        if record.interference.is_some_and(|it| it.caused_ms > Micros::ZERO) {
-            let cause = tenants(record);
+        if let Some(blame) = record.interference.filter(|it| it.caused_ms > Micros::ZERO) {
+            let delay = Delay { requests: blame.victims.into(), time: blame.caused_ms };
+            let (sender, is_filtered) = (self.sender(record), self.is_filtered);
             let join = self.join(record.span_id);
-            join.cause = Some(cause.clone());
+            join.sender = Some(sender.clone());
+            join.cause = is_filtered.then(|| Cause::new(record, delay).into());
             for (victim, delay) in std::mem::take(&mut join.victims) {
-                self.add_pairs(&cause, &victim, delay);
+                self.add_pairs(&sender, &victim, delay);
+            }
+            if selected && !is_filtered {
+                self.rank(record.span_id, delay, || Cause::new(record, delay));
             }
         }
         if selected {
             self.add_paused_time(record);
-            self.add_blame(record);
+            self.add_victim(record);
         }
     }
 
-    pub fn worst_causes(&self) -> impl Iterator<Item = &Record> {
+    pub fn finish(&mut self) {
+        std::mem::take(&mut self.joins).into_values().for_each(|join| self.close(join));
+    }
+
+    pub fn worst_causes(&self) -> impl Iterator<Item = &Cause> {
         self.worst.values()
     }
 
@@ -102,53 +140,90 @@ impl NoisyNeighbors {
         }
     }
 
-    fn add_blame(&mut self, record: &Record) {
+    fn add_victim(&mut self, record: &Record) {
         let Some(interference) = record.interference else { return };
-        if interference.caused_ms > Micros::ZERO {
-            self.worst.insert((Reverse(interference.caused_ms), record.span_id.0), record.clone());
-            if self.worst.len() > MAX_LISTED {
-                self.worst.pop_last();
-            }
-        }
         let Some(cause) = interference.cause_span_id else { return };
         let (victim, delay) =
-            (tenants(record), Delay { requests: 1, time: interference.suffered_ms });
-        let join = self.join(cause);
-        if let Some(cause) = join.cause.clone() {
+            (self.sender(record), Delay { requests: 1, time: interference.suffered_ms });
+        let CauseJoin { sender, victims, selected, .. } = self.join(cause);
+        selected.add(delay);
+        if let Some(cause) = sender.clone() {
             self.add_pairs(&cause, &victim, delay);
-        } else if join.victims.len() < MAX_PENDING_VICTIMS || join.victims.contains_key(&victim) {
-            join.victims.entry(victim).or_default().add(delay);
+        } else if let Some((_, sum)) = victims.iter_mut().find(|(known, _)| *known == victim) {
+            sum.add(delay);
+        } else if victims.len() < MAX_PENDING_VICTIMS {
+            victims.push((victim, delay));
+        }
+    }
+
+    fn rank(&mut self, id: SpanId, delay: Delay, cause: impl FnOnce() -> Cause) {
+        let key = (Reverse(delay.time), id.0);
+        if self.worst.len() < MAX_LISTED || self.worst.keys().next_back() > Some(&key) {
+            self.worst.insert(key, cause());
+        }
+        if self.worst.len() > MAX_LISTED {
+            self.worst.pop_last();
+        }
+    }
+
+    fn close(&mut self, CauseJoin { cause, selected: delay, .. }: CauseJoin) {
+        if let Some(cause) = cause.filter(|_| delay.requests > 0) {
+            self.rank(cause.span_id, delay, || Cause { delay, ..*cause });
         }
     }
 
     fn join(&mut self, cause: SpanId) -> &mut CauseJoin {
         if !self.joins.contains_key(&cause) {
             let full = self.join_order.len() == MAX_JOINED_CAUSES;
-            if let Some(oldest) = self.join_order.pop_front_if(|_| full) {
-                self.joins.remove(&oldest);
-            }
+            let oldest = self.join_order.pop_front_if(|_| full);
+            oldest.and_then(|id| self.joins.remove(&id)).into_iter().for_each(|it| self.close(it));
             self.join_order.push_back(cause);
         }
         self.joins.entry(cause).or_default()
     }
 
-    fn add_pairs(&mut self, cause: &[Tenant], victim: &[Tenant], delay: Delay) {
-        let value =
-            |of: &[Tenant], label: &str| of.iter().find(|it| it.0 == label).map(|it| it.1.clone());
-        let only_victims = victim.iter().filter(|(label, _)| value(cause, label).is_none());
-        let mut labels: Vec<&String> = cause.iter().chain(only_victims).map(|it| &it.0).collect();
-        if labels.len() > 1 {
-            labels.retain(|label| *label != CLIENT);
+    fn sender(&mut self, record: &Record) -> Sender {
+        let client = record.client.as_deref().filter(|_| record.labels.is_empty());
+        let labels = record.labels.iter().map(|(name, value)| (&**name, &**value));
+        let labels = labels.chain(client.map(|client| (CLIENT, client)));
+        for known in &self.recent_senders {
+            if known.iter().map(|(name, value)| (&**name, &**value)).eq(labels.clone()) {
+                return known.clone();
+            }
         }
-        for label in labels {
-            let pair = LabelPair {
-                label: label.clone(),
-                cause: value(cause, label),
-                victim: value(victim, label),
-            };
+        let sender: Sender = labels.map(|(name, value)| (name.into(), value.into())).collect();
+        self.recent_senders.truncate(MAX_RECENT_SENDERS - 1);
+        self.recent_senders.push_front(sender.clone());
+        sender
+    }
+
+    fn add_pairs(&mut self, cause: &Sender, victim: &Sender, delay: Delay) {
+        let value =
+            |of: &Sender, label: &str| of.iter().find(|it| *it.0 == *label).map(|it| it.1.clone());
+        let only_victims = victim.iter().filter(|(label, _)| cause.iter().all(|it| it.0 != *label));
+        let labels = cause.iter().chain(only_victims).map(|it| &it.0);
+        let has_labels = labels.clone().count() > 1;
+        for label in labels.filter(|label| !has_labels || ***label != *CLIENT) {
+            let (cause, victim) = (value(cause, label), value(victim, label));
+            let pair = LabelPair { label: label.clone(), cause, victim };
             if self.pairs.len() < MAX_PAIRS || self.pairs.contains_key(&pair) {
                 self.pairs.entry(pair).or_default().add(delay);
             }
+        }
+    }
+}
+
+impl Cause {
+    fn new(record: &Record, delay: Delay) -> Self {
+        Self {
+            span_id: record.span_id,
+            trace_id: record.trace_id,
+            start: record.start,
+            delay,
+            uncached_tokens: uncached_tokens(record),
+            is_estimated: record.cached_input_tokens.is_none(),
+            model: record.model().map(String::from),
+            labels: record.labels.clone(),
         }
     }
 }
@@ -161,10 +236,3 @@ impl Delay {
 
 /// No label can have this name.
 const CLIENT: &str = "(client)";
-
-fn tenants(record: &Record) -> Vec<Tenant> {
-    if record.labels.is_empty() {
-        return record.client.iter().map(|client| (CLIENT.into(), client.clone())).collect();
-    }
-    record.labels.iter().map(|(name, value)| (name.to_string(), value.clone())).collect()
-}

@@ -1,43 +1,46 @@
 //! The records of a run's logs, merged and with their breakdowns.
 
-use std::path::PathBuf;
+use std::sync::mpsc::sync_channel;
+use std::thread;
 
 use super::diagnostic::print_diagnostic;
 use super::error::ReportError;
 use super::log::{FileStats, LogSource, read_all};
-use super::merge::{MergedLog, needs_merge};
+use super::merge::{MergedLog, Survey};
 use crate::diagnosis::{Ledger, LogReplay, Traffic};
 use crate::record::{Record, SpanId};
 
 /// About 50 MB. The findings of a longer log come from a weighted sample of this size.
 pub const MAX_DIAGNOSED: usize = 100_000;
 
-pub struct Records {
+pub struct Records<'a> {
     /// What to call the logs.
-    pub name: String,
-    store: Store,
+    pub name: &'a str,
+    store: Store<'a>,
 }
 
-enum Store {
-    AsWritten(Vec<LogSource>),
+enum Store<'a> {
+    AsWritten(&'a [LogSource]),
     Merged(MergedLog),
 }
 
-impl Records {
-    pub fn open(paths: &[PathBuf]) -> Result<Self, ReportError> {
-        Self::of(LogSource::all(paths)?)
-    }
-
-    pub fn of(sources: Vec<LogSource>) -> Result<Self, ReportError> {
-        let name = match &sources[..] {
+impl Records<'_> {
+    /// Most logs can be read as they stand. If a pass shows that these cannot, `work` begins again
+    /// on their merge, so it must write nothing before it has made one whole pass.
+    pub fn process<T>(
+        sources: &[LogSource],
+        work: impl Fn(&Records) -> Result<T, ReportError>,
+    ) -> Result<T, ReportError> {
+        let name = match sources {
             [first, _, _, _, ..] => format!("{} and {} more", first.name, sources.len() - 1),
             _ => sources.iter().map(|source| &*source.name).collect::<Vec<_>>().join(", "),
         };
-        let store = match needs_merge(&sources) {
-            true => Store::Merged(MergedLog::new(&sources)?),
-            false => Store::AsWritten(sources),
-        };
-        Ok(Self { name, store })
+        match work(&Records { name: &name, store: Store::AsWritten(sources) }) {
+            Err(ReportError::NeedsMerge) => {
+                work(&Records { name: &name, store: Store::Merged(MergedLog::new(sources)?) })
+            }
+            done => done,
+        }
     }
 
     /// How many records are left out as copies of others.
@@ -48,27 +51,39 @@ impl Records {
     /// A pass that does not compute the breakdowns again.
     pub fn skim(
         &self,
-        each: impl FnMut(Record) -> Result<(), ReportError>,
+        mut each: impl FnMut(Box<Record>) -> Result<(), ReportError>,
     ) -> Result<Vec<FileStats>, ReportError> {
+        let mut survey = Survey::default();
         match &self.store {
-            Store::AsWritten(sources) => read_all(sources, each),
+            Store::AsWritten(sources) => read_all(sources, |record| {
+                if survey.accepts(&record) { each(record) } else { Err(ReportError::NeedsMerge) }
+            }),
             Store::Merged(log) => log.read(each).map(|()| log.files.clone()),
         }
     }
 
-    /// An error from `each` ends the pass.
+    /// The breakdowns are computed on a thread of their own. An error from `each` ends the pass.
     pub fn read(
         &self,
-        mut each: impl FnMut(Record) -> Result<(), ReportError>,
+        each: impl FnMut(Box<Record>) -> Result<(), ReportError>,
     ) -> Result<Vec<FileStats>, ReportError> {
-        let (mut replay, mut ready) = (LogReplay::default(), Vec::new());
-        let files = self.skim(|record| {
-            replay.add(record, |record| ready.push(record));
-            ready.drain(..).try_for_each(&mut each)
-        })?;
-        replay.finish(|record| ready.push(record));
-        ready.into_iter().try_for_each(each)?;
-        Ok(files)
+        let (sender, batches) = sync_channel(1);
+        // If nobody receives, `each` has failed, and its error is the one to return.
+        let send = move |batch| sender.send(batch).map_err(|_| ReportError::Stopped);
+        let replay = move || {
+            let (mut replay, mut ready) = (LogReplay::default(), Vec::new());
+            let files = self.skim(|record| {
+                replay.add(record, |record| ready.push(record));
+                if ready.is_empty() { Ok(()) } else { send(std::mem::take(&mut ready)) }
+            })?;
+            replay.finish(|record| ready.push(record));
+            send(ready).map(|()| files)
+        };
+        thread::scope(|scope| {
+            let replay = scope.spawn(replay);
+            batches.into_iter().flatten().try_for_each(each)?;
+            replay.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
     }
 
     /// The kinds of loss of each request that has any, from a pass of its own over the logs.

@@ -74,6 +74,7 @@ impl Run {
         args: &ReportArgs,
     ) -> Result<Self, ReportError> {
         let mut run = Self::new(args);
+        run.neighbors = NoisyNeighbors::new(selection.has_conditions());
         let mut ledger = Ledger::new(MAX_DIAGNOSED);
         run.input = selection.read(records, |record, selected| {
             ledger.add(&record, selected);
@@ -98,6 +99,7 @@ impl Run {
         if selection.has_conditions() {
             run.cache.overall.drop_engine_counts();
         }
+        run.neighbors.finish();
         run.sequence.sort();
         run.headroom.iter_mut().for_each(|headroom| headroom.finish(&run.objectives));
         Ok(run)
@@ -134,7 +136,7 @@ impl Run {
         }
     }
 
-    fn add(&mut self, record: Record, args: &ReportArgs) {
+    fn add(&mut self, record: Box<Record>, args: &ReportArgs) {
         self.groups.add(&record);
         self.capacity.add(&record);
         self.cache.add(&record);
@@ -143,7 +145,7 @@ impl Run {
             sessions.add(&record);
         }
         if args.session.is_some() && self.turns.len() < MAX_LISTED_TURNS {
-            self.turns.push(record.clone());
+            self.turns.push(Record::clone(&record));
         }
         self.objectives.add(&record);
         if let Some(groups) = &mut self.group_objectives {
@@ -167,11 +169,10 @@ impl Run {
             timeline.add(&record);
         }
         if args.id.is_some() && self.found.len() < MAX_FOUND {
-            self.found.push(record.clone());
+            self.found.push(Record::clone(&record));
         }
         if let Some((wanted, slowness)) = args.slowest.zip(slowness(args.slowest_by, &record)) {
-            self.slowest
-                .insert((Reverse(slowness), self.objectives.counts.requests), record.into());
+            self.slowest.insert((Reverse(slowness), self.objectives.counts.requests), record);
             if self.slowest.len() > wanted {
                 self.slowest.pop_last();
             }

@@ -136,13 +136,13 @@ impl<'a> Selection<'a> {
     pub fn read(
         &self,
         records: &Records,
-        mut each: impl FnMut(Record, bool) -> Result<(), ReportError>,
+        mut each: impl FnMut(Box<Record>, bool) -> Result<(), ReportError>,
     ) -> Result<InputStats, ReportError> {
         let findings =
             if self.filters_by_finding() { records.find_losses()? } else { Default::default() };
         let mut warmup = self.find_warmup(records)?;
         let mut input = InputStats {
-            name: self.name(&records.name),
+            name: self.name(records.name),
             repeated: records.repeated(),
             absent_labels: self
                 .keys
@@ -173,7 +173,7 @@ impl<'a> Selection<'a> {
     pub fn read_checked(
         &self,
         records: &Records,
-        each: impl FnMut(Record, bool) -> Result<(), ReportError>,
+        each: impl FnMut(Box<Record>, bool) -> Result<(), ReportError>,
     ) -> Result<InputStats, ReportError> {
         let input = self.read(records, each)?;
         input.print_warnings();

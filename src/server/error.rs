@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 
-use crate::export::ExportError;
 use crate::net::TlsError;
+use crate::telemetry::ExportError;
 use crate::tokenizer::TokenizerError;
 
 #[derive(Debug, thiserror::Error)]

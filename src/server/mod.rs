@@ -6,21 +6,20 @@ mod error;
 mod lifecycle;
 mod signals;
 mod sockets;
-mod threads;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use tokio::runtime::{self, Runtime};
+use pingora_runtime::{BlockingPoolOpts, NoStealRuntime, RuntimeOpts};
+use tokio::runtime::{self, Handle, Runtime};
 use tokio::task::JoinHandle;
 
 use crate::admin::{Admin, AllowedHosts, History, ProxyInfo};
 use crate::analysis::AnalysisHandle;
 use crate::config::{self, Settings};
 use crate::exchange::{MeasureContext, MeterConfig, MeterWorker, ObserverFactory};
-use crate::export::{self, Export, ForwardingStats, HintSink, Sink};
 use crate::heap;
 use crate::lag::LagMonitor;
 use crate::live::LiveRequests;
@@ -28,11 +27,11 @@ use crate::logging;
 use crate::net::Listener;
 use crate::polling::Pollers;
 use crate::proxy::{self, Certificates, ConnectionLimiter, ProxyContext};
+use crate::telemetry::{self, Export, ForwardingStats, HintSink, Sink};
 use crate::tokenizer::TokenizerWorker;
 pub use error::StartError;
 use signals::Signals;
 use sockets::Sockets;
-use threads::ForwardingThreads;
 
 /// How long a scrape waits for the records that are still being analyzed.
 const ANALYSIS_FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -56,7 +55,7 @@ pub struct Server {
     control: Runtime,
     signals: Signals,
     role: Role,
-    forwarding: ForwardingThreads,
+    forwarding: NoStealRuntime,
     limiter: Arc<ConnectionLimiter>,
     proxies: Vec<Arc<ProxyContext>>,
     proxy_addrs: Vec<SocketAddr>,
@@ -91,8 +90,10 @@ impl Server {
         let settings = &context.settings;
 
         Pollers::new(settings, &live)?.start()?;
-        let forwarding = ForwardingThreads::start(settings.threads)?;
-        let lag = LagMonitor::start(forwarding.handles())?;
+        let forwarding = forwarding_runtime(settings.threads);
+        let threads =
+            Vec::from_iter((0..settings.threads).map(|it| forwarding.get_runtime_at(it).clone()));
+        let lag = LagMonitor::start(threads.clone())?;
         let meters = context.config.clone();
         let tap_memory = Box::new(move || meters.memory_in_use());
         export.observe_forwarding(ForwardingStats { tap_memory, lag: lag.clone() });
@@ -137,10 +138,10 @@ impl Server {
             })
             .collect();
         let acceptors = sockets.proxies.into_iter().zip(&proxies);
-        let acceptors = acceptors.map(|(socket, proxy)| accept(&forwarding, socket, proxy));
+        let acceptors = acceptors.map(|(socket, proxy)| accept(&threads, socket, proxy));
         let acceptors = acceptors.collect::<Result<_, _>>()?;
 
-        for thread in forwarding.handles() {
+        for thread in &threads {
             let limiter = limiter.clone();
             thread.spawn(heap::trim_when(move || limiter.open_requests() == 0));
         }
@@ -178,7 +179,7 @@ impl Server {
 pub fn check_files(settings: &Settings) -> Vec<StartError> {
     let certificates = settings.proxies.iter().filter_map(|it| Certificates::load(it).err());
     let mut errors: Vec<StartError> = certificates.map(Into::into).collect();
-    errors.extend(export::check_certificates(settings).into_iter().map(Into::into));
+    errors.extend(telemetry::check_certificates(settings).into_iter().map(Into::into));
     errors.retain(|error| !error.is_absent_file());
     let mut measure = settings.measure.clone();
     measure.tokenizer.take_if(|file| !file.exists());
@@ -214,14 +215,18 @@ fn proxy_info((proxy, &address): (&config::Proxy, &SocketAddr)) -> ProxyInfo {
     }
 }
 
+/// Each thread has a runtime of its own, and no work is stolen.
+fn forwarding_runtime(threads: usize) -> NoStealRuntime {
+    NoStealRuntime::new(threads, "forward", BlockingPoolOpts::default(), RuntimeOpts::default())
+}
+
 /// Accepts on the first forwarding thread, so that with only one a connection never changes thread.
 fn accept(
-    forwarding: &ForwardingThreads,
+    threads: &[Handle],
     listener: Listener,
     proxy: &Arc<ProxyContext>,
 ) -> Result<JoinHandle<()>, StartError> {
-    let threads = forwarding.handles();
-    let first = threads[0].clone();
+    let first = &threads[0];
     let _inside = first.enter();
-    Ok(first.spawn(proxy::accept(listener, proxy.clone(), threads)?))
+    Ok(first.spawn(proxy::accept(listener, proxy.clone(), threads.to_vec())?))
 }

@@ -1,7 +1,7 @@
 //! Requests on one clock, with each pause linked to its cause. The live page, the HTML report and
 //! the Perfetto trace all draw these rows.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -56,8 +56,8 @@ pub struct EngineName {
 }
 
 /// A record's labels as `name=value`, joined by commas.
-pub fn label_list(record: &Record) -> String {
-    let labels = record.labels.iter().map(|(name, value)| format!("{name}={value}"));
+pub fn label_list(labels: &BTreeMap<Arc<str>, String>) -> String {
+    let labels = labels.iter().map(|(name, value)| format!("{name}={value}"));
     labels.collect::<Vec<_>>().join(", ")
 }
 
@@ -74,7 +74,7 @@ impl TimelineRow {
             start_us: record.start.as_microsecond(),
             duration_ms: record.duration_ms,
             model: record.model().map(String::from),
-            labels: label_list(record),
+            labels: label_list(&record.labels),
             outcome: Some(record.outcome),
             ttft_ms: record.ttft_ms,
             first_answer_ms: record.first_answer_ms,

@@ -73,8 +73,14 @@ pub enum Reduced<'a> {
 #[derive(Debug, Clone, Copy)]
 enum Leaf {
     /// `start` is where the kept text begins in the output, and `room` how long it may get.
-    String { start: usize, room: usize, is_prose: bool },
-    Scalar { room: usize },
+    String {
+        start: usize,
+        room: usize,
+        is_prose: bool,
+    },
+    Scalar {
+        room: usize,
+    },
     /// A skipped container, and what to write in its place.
     Summarized(fn(&Skipper) -> String),
 }
@@ -181,7 +187,8 @@ impl Reduction {
         match shape {
             _ if is_object => shape.member(key).or_else(|| {
                 let is_top = self.levels.iter().filter(|level| level.is_object).count() == 1;
-                (self.samples_other_keys && is_top && key.len() <= MAX_KEY).then_some(&Shape::Sample)
+                (self.samples_other_keys && is_top && key.len() <= MAX_KEY)
+                    .then_some(&Shape::Sample)
             }),
             Shape::Fields(_) | Shape::Union(_) => (kind == JsonKind::Object).then_some(shape),
             _ => Some(shape),

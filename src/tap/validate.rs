@@ -12,14 +12,14 @@ const MAX_DEPTH: usize = 64;
 const MAX_SCALAR: usize = 256;
 const FORM_FEED: u8 = 0x0C;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct JsonValidator {
     walker: JsonWalker,
     tokens: TokenChecker,
 }
 
 /// Checks what the walker takes on trust: the spelling of strings, numbers and words.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 struct TokenChecker {
     has_begun: bool,
     depth: usize,
@@ -28,7 +28,7 @@ struct TokenChecker {
     is_past_limits: bool,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 enum Token {
     String(Canonicalizer),
     Scalar(SmallVec<[u8; 16]>),

@@ -53,7 +53,7 @@ enum WalkState {
 /// For each open container, whether it is an object.
 type Levels = SmallVec<[bool; 16]>;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct JsonWalker {
     state: WalkState,
     escaped: bool,
@@ -80,7 +80,11 @@ impl JsonWalker {
     }
 
     /// Reads up to the end of the first value, or to what breaks it, and returns the rest.
-    pub fn feed_value<'a>(&mut self, mut bytes: &'a [u8], visitor: &mut impl JsonVisitor) -> &'a [u8] {
+    pub fn feed_value<'a>(
+        &mut self,
+        mut bytes: &'a [u8],
+        visitor: &mut impl JsonVisitor,
+    ) -> &'a [u8] {
         while !bytes.is_empty() && !self.is_complete() && !self.is_broken() {
             bytes = &bytes[self.step(bytes, visitor).unwrap_or(bytes.len())..];
         }
@@ -116,7 +120,9 @@ impl JsonWalker {
                 }
             }
             WalkState::String(canonicalizer) => {
-                match read_string::<V>(canonicalizer, &mut self.escaped, bytes, |it| visitor.text(it)) {
+                match read_string::<V>(canonicalizer, &mut self.escaped, bytes, |it| {
+                    visitor.text(it)
+                }) {
                     Ok(end) => (end.inspect(|_| visitor.leave())?, WalkState::AfterValue),
                     Err(_) => (0, WalkState::Broken),
                 }

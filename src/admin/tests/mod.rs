@@ -16,9 +16,9 @@ use super::server::MAX_CONNECTIONS;
 use super::view::PageView;
 use super::*;
 use crate::config::{Proxy, Settings};
-use crate::export::GapBatch;
 use crate::live::EngineSilence;
 use crate::record::{Api, Micros, Outcome, Record, SpanId, TokenSource, TraceId};
+use crate::telemetry::GapBatch;
 
 fn admin() -> Admin {
     let proxies = vec![Proxy::new("localhost:1".parse().unwrap()); 2];

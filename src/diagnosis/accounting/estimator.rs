@@ -301,9 +301,8 @@ impl Estimator<'_> {
         let pause = LongestPause::new(visit, others);
         // No step of a prompt that was processed during this stream was longer than its longest gap.
         let prefill = |other: &Visit| self.model.prefill_of(other.uncached.into()).unwrap_or(0.0);
-        let meanwhile = others
-            .iter()
-            .filter(|it| it.first <= visit.end && it.first - prefill(it) >= visit.first);
+        let during = others.iter().filter(|it| (visit.first..=visit.end).contains(&it.first));
+        let meanwhile = during.filter(|it| it.first - prefill(it) >= visit.first);
         let largest = meanwhile.map(|other| other.uncached).reduce(f32::max);
         if let Some(tokens) = largest.filter(|_| !pause.has_events()) {
             self.model.learn_prefill_step(pause.length(), tokens.into());

@@ -11,14 +11,13 @@ use crate::record::SpanId;
 const MAX_ENDED: usize = 2048;
 /// With more open requests than one engine could have, comparing them costs too much.
 const MAX_COMPARED: usize = 8192;
-/// Records are settled in about the order in which they end.
-const DISORDER_MS: f64 = 1000.0;
 const MIN_CAPACITY: usize = 256;
 
 #[derive(Default)]
 pub struct Occupancy {
     open: IndexMap<SpanId, Visit, ahash::RandomState>,
-    ended: VecDeque<Visit>,
+    /// Each with the latest end up to it, since records are settled only roughly in order.
+    ended: VecDeque<(Visit, f64)>,
 }
 
 impl Occupancy {
@@ -43,7 +42,8 @@ impl Occupancy {
         if self.ended.len() == MAX_ENDED {
             self.ended.pop_front();
         }
-        self.ended.push_back(visit);
+        let latest = self.ended.back().map_or(visit.end, |(_, latest)| latest.max(visit.end));
+        self.ended.push_back((visit, latest));
     }
 
     /// Lists the visits to the same replica that overlap this one. Returns whether it could.
@@ -52,8 +52,8 @@ impl Occupancy {
         if self.open.len() > MAX_COMPARED {
             return false;
         }
-        let recent = self.ended.iter().rev().take_while(|it| it.end > visit.sent - DISORDER_MS);
-        found.extend(self.open.values().chain(recent).filter(|other| {
+        let recent = self.ended.iter().rev().take_while(|&&(_, latest)| latest > visit.sent);
+        found.extend(self.open.values().chain(recent.map(|(other, _)| other)).filter(|other| {
             other.replica == visit.replica && other.end > visit.sent && other.sent < visit.end
         }));
         true

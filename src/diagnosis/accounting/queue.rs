@@ -1,7 +1,10 @@
 //! Finds a stream's time in the queue. A queued request starts when another one makes room: by
 //! ending, which frees a slot and KV memory, or by finishing its prefill.
 
+use std::cell::OnceCell;
 use std::ops::Range;
+
+use smallvec::SmallVec;
 
 use super::engine_model::EngineModel;
 use super::visit::Visit;
@@ -31,6 +34,9 @@ pub struct Wait<'a> {
     until: f64,
     /// A decoding step's length.
     tick: f64,
+    /// These two are asked for many times.
+    prefilled: OnceCell<Vec<(&'a Visit, f64)>>,
+    free_slot: OnceCell<Option<(f64, SpanId)>>,
 }
 
 pub struct Queue {
@@ -46,7 +52,9 @@ impl<'a> Wait<'a> {
         model: &'a EngineModel,
         tick: f64,
     ) -> Self {
-        Self { visit, neighbors, model, until: visit.first.min(visit.end), tick }
+        let (until, prefilled, free_slot) =
+            (visit.first.min(visit.end), OnceCell::new(), OnceCell::new());
+        Self { visit, neighbors, model, until, tick, prefilled, free_slot }
     }
 
     /// Outputs of one step arrive within this time of each other.
@@ -60,7 +68,18 @@ impl<'a> Wait<'a> {
 
     /// The others whose prefill ended during the wait.
     fn prefilled(&self) -> impl Iterator<Item = &'a Visit> {
-        self.neighbors.iter().filter(|other| self.is_during(other.first))
+        self.prefill_costs().iter().map(|&(other, _)| other)
+    }
+
+    /// The same, each with the time that its prompt needed.
+    fn prefill_costs(&self) -> &[(&'a Visit, f64)] {
+        let cost = |other: &Visit| self.model.prefill_of(other.uncached.into()).unwrap_or(0.0);
+        let during = self.neighbors.iter().filter(|other| self.is_during(other.first));
+        self.prefilled.get_or_init(|| {
+            let mut found = Vec::with_capacity(self.neighbors.len());
+            found.extend(during.map(|it| (it, cost(it).min(it.first - it.sent))));
+            found
+        })
     }
 
     /// The others that left the engine during the wait. One that never ran made no room.
@@ -91,9 +110,8 @@ impl<'a> Wait<'a> {
 
     /// The time that the engine needed for the prompts that it finished after this time.
     pub fn others_prefill_after(&self, start: f64) -> f64 {
-        let cost = |other: &Visit| self.model.prefill_of(other.uncached.into()).unwrap_or(0.0);
-        let later = self.prefilled().filter(|other| other.first > start);
-        later.map(|other| cost(other).min(other.first - other.sent)).sum()
+        let later = self.prefill_costs().iter().filter(|(other, _)| other.first > start);
+        later.map(|(_, cost)| cost).sum()
     }
 
     /// One engine serves its queue in order. If later requests pass, the address hides several.
@@ -220,8 +238,12 @@ impl<'a> Wait<'a> {
 
     /// Supposing that the engine has as many slots as it has had streams, the end that freed one.
     fn free_slot(&self) -> Option<(f64, SpanId)> {
+        *self.free_slot.get_or_init(|| self.find_free_slot())
+    }
+
+    fn find_free_slot(&self) -> Option<(f64, SpanId)> {
         let holders = self.neighbors.iter().filter(|other| self.was_served_first(other));
-        let mut ends: Vec<_> = holders.map(|other| (other.end, other.id)).collect();
+        let mut ends: SmallVec<[_; 64]> = holders.map(|other| (other.end, other.id)).collect();
         let rank =
             (self.model.most_streams() as usize).checked_sub(1).filter(|&n| n < ends.len())?;
         let (_, &mut end, _) = ends.select_nth_unstable_by(rank, |a, b| b.0.total_cmp(&a.0));

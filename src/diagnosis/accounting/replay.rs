@@ -28,27 +28,22 @@ struct HeldRecord {
 }
 
 impl LogReplay {
-    pub fn add(&mut self, record: Record, each: impl FnMut(Record)) {
+    pub fn add(&mut self, record: Box<Record>, each: impl FnMut(Box<Record>)) {
         let [host, name, _] = record.engine();
         let upstream = ahash::RandomState::with_seeds(1, 2, 3, 4).hash_one((host, name));
         self.cached_counts.learn(upstream, &record);
         let visit = Visit::of(&record);
-        self.held.push_back(HeldRecord {
-            record: Box::new(record),
-            upstream,
-            visit,
-            is_open: false,
-        });
+        self.held.push_back(HeldRecord { record, upstream, visit, is_open: false });
         if self.held.len() == 2 * LOOKAHEAD {
             self.release(LOOKAHEAD, each);
         }
     }
 
-    pub fn finish(mut self, each: impl FnMut(Record)) {
+    pub fn finish(mut self, each: impl FnMut(Box<Record>)) {
         self.release(self.held.len(), each);
     }
 
-    fn release(&mut self, count: usize, mut each: impl FnMut(Record)) {
+    fn release(&mut self, count: usize, mut each: impl FnMut(Box<Record>)) {
         // Unlike the proxy, a report can learn from later requests before it judges the first.
         for HeldRecord { upstream, record, .. } in self.held.iter_mut().take(count) {
             self.cached_counts.correct(*upstream, record);
@@ -59,7 +54,7 @@ impl LogReplay {
             self.held.iter_mut().for_each(|held| held.is_open = false);
         }
         self.settle(count);
-        self.held.drain(..count).for_each(|held| each(*held.record));
+        self.held.drain(..count).for_each(|held| each(held.record));
     }
 
     /// Settles the first `count` records by their ends, each with all that had been sent by then.

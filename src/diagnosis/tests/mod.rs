@@ -10,8 +10,8 @@ use crate::record::Record;
 /// The records with their breakdowns, as a report gives them.
 fn settled(records: &[Record]) -> Vec<Record> {
     let (mut replay, mut settled) = (LogReplay::default(), Vec::new());
-    records.iter().for_each(|record| replay.add(record.clone(), |it| settled.push(it)));
-    replay.finish(|record| settled.push(record));
+    records.iter().for_each(|record| replay.add(record.clone().into(), |it| settled.push(*it)));
+    replay.finish(|record| settled.push(*record));
     settled
 }
 

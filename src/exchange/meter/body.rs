@@ -13,9 +13,6 @@ use crate::tap::{DecodeError, Decoder, Framer, Framing, MemoryReservation};
 /// Inflating and parsing this much takes under a millisecond.
 pub(in crate::exchange) const MAX_INFLATED_PER_READ: usize = 128 << 10;
 
-/// Up to this size, keeping a reply costs less than reducing it.
-const MAX_SHORT_REPLY: usize = 4096;
-
 #[derive(Default)]
 pub struct Body {
     decoder: Option<Box<Decoder>>,
@@ -34,8 +31,6 @@ enum BodyKind {
     /// Only whitespace has come. The headers or the path suggested this framing.
     Undecided(Option<Framing>),
     Stream(Framer),
-    /// The first read and its time, kept unread because it looks like the whole reply.
-    Short(Micros, Box<[u8]>),
     Whole(Box<FirstValue>),
     /// Any byte of it is a reply.
     Opaque,
@@ -105,10 +100,6 @@ impl Body {
         matches!(&self.content.kind, BodyKind::Stream(framer) if framer.is_within_line())
     }
 
-    pub fn is_short(&self) -> bool {
-        matches!(self.content.kind, BodyKind::Short(..))
-    }
-
     #[inline]
     pub fn is_paused(&self) -> bool {
         self.decoder.as_ref().is_some_and(|decoder| decoder.is_paused())
@@ -162,11 +153,6 @@ impl Body {
         config: &MeterConfig,
         memory: &mut MemoryReservation,
     ) {
-        if let BodyKind::Short(at, reply) = &self.content.kind
-            && !reader.unreduced(*at, reply, config, memory)
-        {
-            self.content.reduce_short(reader, config, memory);
-        }
         reader.torn = !complete;
         match std::mem::take(&mut self.content.kind) {
             BodyKind::Stream(mut framer) => {
@@ -178,7 +164,6 @@ impl Body {
                 }
                 value.close(at, reader, config, memory);
             }
-            BodyKind::Short(_, reply) => memory.give_back(reply.len()),
             BodyKind::Undecided(_) | BodyKind::Opaque | BodyKind::Unread => {}
         }
         if let Some(decoder) = self.decoder.take() {
@@ -205,14 +190,7 @@ impl Content {
                 bytes = skip_preamble(bytes);
             }
             let Some(&first) = bytes.first() else { return };
-            if suggested.is_none() && is_short_reply(bytes, reader) && memory.take(bytes.len()) {
-                self.kind = BodyKind::Short(at, bytes.into());
-                return;
-            }
             self.decide(suggested, first, reader, config);
-        }
-        if let BodyKind::Short(..) = self.kind {
-            self.reduce_short(reader, config, memory);
         }
         if let BodyKind::Whole(value) = &mut self.kind {
             let found = value.feed(at, bytes, reader, config, memory);
@@ -224,20 +202,6 @@ impl Content {
             framer
                 .feed(bytes, memory, &mut |frame, memory| reader.frame(at, frame, config, memory));
         }
-    }
-
-    /// Reads what seemed a short reply as the start of a body of any size.
-    #[cold]
-    fn reduce_short(
-        &mut self,
-        reader: &mut Reader,
-        config: &MeterConfig,
-        memory: &mut MemoryReservation,
-    ) {
-        let BodyKind::Short(at, start) = std::mem::take(&mut self.kind) else { return };
-        memory.give_back(start.len());
-        self.decide(None, b'{', reader, config);
-        self.feed(at, &start, reader, config, memory);
     }
 
     /// Servers and gateways mislabel their replies, so the body itself has the last word.
@@ -270,16 +234,6 @@ impl Content {
         self.streamed = Some(true);
         self.kind = BodyKind::Stream(Framer::new(framing, config.event_size));
     }
-}
-
-/// Whether a first read looks like one object, where no stream is expected.
-fn is_short_reply(read: &[u8], reader: &Reader) -> bool {
-    let is_one_line = |line: &[u8]| memchr::memchr(b'\n', line).is_none();
-    reader.dialect.reads_unreduced
-        && !reader.asked_for_stream
-        && !reader.is_error_response()
-        && read.len() <= MAX_SHORT_REPLY
-        && matches!(read.trim_ascii_end(), [b'{', members @ .., b'}'] if is_one_line(members))
 }
 
 /// Drops whitespace and the bytes of a byte order mark, however the reads cut it.

@@ -172,22 +172,6 @@ impl Reader {
         }
     }
 
-    /// Reads a whole reply as it came. Unless it is valid and has output, this measures nothing
-    /// and returns false.
-    pub fn unreduced(
-        &mut self,
-        at: Micros,
-        reply: &[u8],
-        config: &MeterConfig,
-        memory: &mut MemoryReservation,
-    ) -> bool {
-        let is_read = self.read(at, reply, Payload::Unreduced, config, memory);
-        if is_read {
-            self.stream.last_event(at, &config.measure);
-        }
-        is_read
-    }
-
     #[inline(never)]
     fn parse(
         &mut self,
@@ -255,9 +239,7 @@ impl Reader {
         memory: &mut MemoryReservation,
     ) -> bool {
         let Ok(source) = str::from_utf8(bytes) else {
-            if payload != Payload::Unreduced {
-                self.unparsed();
-            }
+            self.unparsed();
             return false;
         };
         if self.state == ReaderState::BeforeEvents {
@@ -268,9 +250,6 @@ impl Reader {
         let mut event = Event::new(&config.fields, payload != Payload::Event);
         event.choices_per_prompt = self.stream.choices_per_prompt;
         let readable = self.dialect.read(&mut json, &mut event);
-        if payload == Payload::Unreduced && !(readable && event.has_output()) {
-            return false;
-        }
         if self.state != ReaderState::Output && (readable || payload == Payload::Event) {
             self.note_shape(source, readable && (event.recognized || event.has_output()));
         }
@@ -291,7 +270,7 @@ impl Reader {
         }
         let caching = match payload {
             Payload::Event => self.filter.apply(self.dialect.api, &mut event),
-            Payload::Unreduced | Payload::Whole | Payload::Sampled => Caching::Forbidden,
+            Payload::Whole | Payload::Sampled => Caching::Forbidden,
         };
         if self.state != ReaderState::Output {
             self.await_output(&event, payload, config);
@@ -340,8 +319,6 @@ impl Reader {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Payload {
     Event,
-    /// A whole reply as it came.
-    Unreduced,
     /// A whole reply with only the fields that its dialect reads.
     Whole,
     /// A whole reply with only the start of each text.

@@ -43,7 +43,7 @@ impl ReplyChecks {
         match kind {
             OutputKind::Media => return,
             OutputKind::Content => self.markup.merge(scan.markup),
-            OutputKind::Arguments(index) => *self.arguments().call(index) = scan.json,
+            OutputKind::Arguments(index) => *self.arguments().call(index) = scan.json.clone(),
             _ => {}
         }
         self.loops = scan.loops.clone();

@@ -198,11 +198,6 @@ fn is_out_of_files(errno: Errno) -> bool {
     matches!(errno, Errno::EMFILE | Errno::ENFILE)
 }
 
-pub(in crate::proxy) fn root_cause<'a>(
-    mut error: &'a (dyn Error + 'static),
-) -> &'a (dyn Error + 'static) {
-    while let Some(cause) = error.source() {
-        error = cause;
-    }
-    error
+fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+    std::iter::successors(Some(error), |&it| it.source()).last().unwrap_or(error)
 }

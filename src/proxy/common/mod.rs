@@ -10,6 +10,5 @@ pub mod limiter;
 pub mod location;
 pub mod observer;
 pub mod pacer;
-pub mod prefetch;
 pub mod request_body;
 pub mod stats;

@@ -18,7 +18,7 @@ use tokio::runtime::Handle;
 use super::client::{RequestGuard, debug_request};
 use super::failure::Failure;
 use super::idle_timeout::IdleTimeout;
-use super::observer::SharedObserver;
+use super::observer::ObserverHandle;
 use crate::net::{AtomicInstant, TimestampedSocket, sleep_until};
 
 /// How long the rest of an unwanted body is read and dropped. Many clients read no reply until
@@ -29,7 +29,7 @@ const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct RequestBody {
     /// Gone once the body has ended or failed.
     body: Option<Incoming>,
-    observer: SharedObserver,
+    observer: ObserverHandle,
     state: Arc<UploadState>,
     guard: Arc<RequestGuard>,
     forwarding: bool,
@@ -55,7 +55,6 @@ pub struct UploadState {
     last_frame: AtomicInstant,
     waiting_for_client: AtomicBool,
     complete: AtomicBool,
-    parked: AtomicBool,
     fault: OnceLock<ClientFault>,
 }
 
@@ -90,15 +89,6 @@ impl UploadState {
         self.complete.load(Relaxed)
     }
 
-    /// Tells the upstream's side to free its buffers until the response comes.
-    pub fn park(&self) {
-        self.parked.store(true, Relaxed);
-    }
-
-    pub fn is_parked(&self) -> bool {
-        self.parked.load(Relaxed)
-    }
-
     /// Waits until an upload that has outlived its response has stopped moving. The wait is short
     /// if the client has left, though its last bytes may still be on their way through.
     pub async fn abandoned(&self, client: &TimestampedSocket) {
@@ -126,7 +116,7 @@ impl UploadState {
 impl RequestBody {
     pub fn new(
         body: Incoming,
-        observer: SharedObserver,
+        observer: ObserverHandle,
         guard: Arc<RequestGuard>,
         start: Instant,
     ) -> Self {
@@ -136,7 +126,6 @@ impl RequestBody {
             last_frame: AtomicInstant::new(start),
             waiting_for_client: AtomicBool::new(false),
             complete: AtomicBool::new(empty),
-            parked: AtomicBool::new(false),
             fault: OnceLock::new(),
         });
         Self {
@@ -202,17 +191,12 @@ impl RequestBody {
 
     fn report(&self, data: Option<&Bytes>, is_last: bool, at: Instant) {
         let completes = is_last && !self.state.complete.swap(true, Relaxed);
-        match data {
-            Some(data) if completes && self.forwarding => {
-                self.observer.notify_last_data(data.clone(), at);
+        self.observer.notify(|observer| {
+            data.inspect(|data| observer.request_data(data));
+            if completes {
+                observer.request_end(self.forwarding.then_some(at));
             }
-            _ => self.observer.notify(|observer| {
-                data.inspect(|data| observer.request_data(data));
-                if completes {
-                    observer.request_end(self.forwarding.then_some(at));
-                }
-            }),
-        }
+        });
     }
 }
 

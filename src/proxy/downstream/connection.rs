@@ -110,7 +110,7 @@ async fn serve_http2(
     upstream: &Arc<UpstreamClient>,
 ) -> CloseReason {
     let proxy = &client.proxy;
-    let connection = http2::Builder::new(StreamExecutor::new(proxy.timeouts.send))
+    let connection = http2::Builder::new(StreamExecutor)
         .auto_date_header(false)
         .max_header_list_size(u32::try_from(proxy.limits.head_size).unwrap_or(u32::MAX))
         .max_concurrent_streams(MAX_CONCURRENT_STREAMS)

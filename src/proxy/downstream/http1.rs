@@ -1,7 +1,7 @@
 //! Serves HTTP/1 on a client connection, which hyper has only while there is a message to handle.
 
 use std::cell::Cell;
-use std::future::{poll_fn, ready};
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
@@ -17,8 +17,7 @@ use crate::net::{Alpn, Stream};
 use crate::proxy::common::client::ClientConnection;
 use crate::proxy::common::constants::MAX_HEADERS;
 use crate::proxy::forward::forward;
-use crate::proxy::response::parked::{ClientLeft, ProxyResponse};
-use crate::proxy::response::{Handoff, Relay, RelayEnd, Takeover, poll_epoch};
+use crate::proxy::response::{Handoff, Relay, RelayEnd, poll_epoch};
 use crate::proxy::upstream::UpstreamClient;
 
 pub async fn serve_http1(
@@ -64,39 +63,18 @@ async fn serve_until_relay(
         reason = &mut timed_out => return Err(reason),
     }
     client.pacer.pace().await;
-
-    let (handoff, mut resumed) = (Handoff::default(), None);
-    loop {
-        let served = serve_with_hyper(stream, client, upstream, &handoff, resumed, timed_out);
-        let takeover;
-        (takeover, stream) = Box::pin(served).await?;
-        resumed = match takeover {
-            Takeover::Relay(relay) => return Ok((relay, stream)),
-            Takeover::Parked(request) => {
-                let response = request.wait(&mut stream).await;
-                Some(response.map_err(|ClientLeft| CloseReason::ClientClosed)?)
-            }
-        };
-        timed_out = Box::pin(idle_timeout(client, Alpn::Http1));
-    }
+    Box::pin(serve_with_hyper(stream, client, upstream, timed_out)).await
 }
 
-/// `resumed` is the response to a parked request, whose placeholder hyper reads first.
 async fn serve_with_hyper(
     stream: Stream,
     client: &Arc<ClientConnection>,
     upstream: &Arc<UpstreamClient>,
-    handoff: &Handoff,
-    resumed: Option<ProxyResponse>,
     mut timed_out: impl Future<Output = CloseReason> + Unpin,
-) -> Result<(Takeover, Stream), CloseReason> {
-    let (resumed, is_first) = (Cell::new(resumed), Cell::new(true));
+) -> Result<(Relay, Stream), CloseReason> {
+    let (handoff, is_paced) = (&Handoff::default(), Cell::new(true));
     let service = service_fn(move |request| {
-        let is_paced = is_first.replace(false);
-        match resumed.take() {
-            Some(response) => Box::pin(ready(Ok(response))),
-            None => forward(client, upstream, Some(handoff), request, is_paced),
-        }
+        forward(client, upstream, Some(handoff), request, is_paced.take())
     });
     let head_size = client.proxy.limits.head_size;
     let mut connection = http1::Builder::new()
@@ -112,7 +90,7 @@ async fn serve_with_hyper(
         .with_upgrades();
     // hyper sees a client leave only while it reads, which it may not do during a request.
     let mut left = pin!(client.socket.closed_by_peer());
-    let takeover = poll_fn(|cx| {
+    let relay = poll_fn(|cx| {
         poll_epoch::advance();
         if let Poll::Ready(ended) = Pin::new(&mut connection).poll(cx) {
             return Poll::Ready(Err(
@@ -120,8 +98,8 @@ async fn serve_with_hyper(
             ));
         }
         // Unless the socket is full, hyper has written the head of the response that it was given.
-        if let Some(takeover) = (!client.socket.write_blocked()).then(|| handoff.take()).flatten() {
-            return Poll::Ready(Ok(takeover));
+        if let Some(relay) = (!client.socket.write_blocked()).then(|| handoff.take()).flatten() {
+            return Poll::Ready(Ok(relay));
         }
         if client.is_busy() && left.as_mut().poll(cx).is_ready() {
             return Poll::Ready(Err(CloseReason::ClientClosed));
@@ -132,5 +110,5 @@ async fn serve_with_hyper(
     let parts = connection.into_parts().ok_or(CloseReason::Finished)?;
     let mut stream = parts.io.into_inner();
     stream.unread(&parts.read_buf);
-    Ok((takeover, stream))
+    Ok((relay, stream))
 }

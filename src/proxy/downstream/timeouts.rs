@@ -138,7 +138,7 @@ mod tests {
         let socket = TimestampedSocket::new(tcp, proxy.socket_options);
         if !unread.is_empty() {
             peer.write_all(unread).unwrap();
-            socket.readable().await;
+            poll_fn(|cx| socket.poll_read_ready(cx)).await;
         }
         let pacer = RequestPacer::start(&Handle::current());
         let client = ClientConnection::new(socket, Arc::new(proxy), permit, pacer);

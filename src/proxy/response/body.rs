@@ -16,7 +16,6 @@ use crate::proxy::common::constants::LINGER_TIMEOUT;
 use crate::proxy::common::failure::{Failure, FailureKind};
 use crate::proxy::common::idle_timeout::IdleTimeout;
 use crate::proxy::common::observer::ExchangeEnd;
-use crate::proxy::common::prefetch::prefetch;
 use crate::proxy::common::request_body::{ClientFault, UploadState};
 
 /// How often a failed body checks whether a slow client has read everything before the failure.
@@ -61,7 +60,7 @@ impl ResponseBody {
         let tracker = WriteTracker::new(exchange.guard.clone());
         let mut body = Self {
             state: BodyState::Streaming(upstream),
-            is_http2: executor::watch_writes(&tracker),
+            is_http2: executor::watch_writes(&tracker, exchange.guard.client.proxy.timeouts.send),
             tracker,
             exchange,
             arrival: head_arrival,
@@ -136,10 +135,6 @@ impl Body for ResponseBody {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context) -> PolledFrame {
         let this = self.get_mut();
         let is_new_poll = this.last_frame_epoch != poll_epoch::current();
-        if is_new_poll {
-            this.exchange.observer.prefetch();
-            prefetch(&*this.tracker);
-        }
         if let Some(resumed) = this.exchange.resume(is_new_poll) {
             this.reading_since = resumed;
         }

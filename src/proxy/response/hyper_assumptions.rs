@@ -1,7 +1,7 @@
 //! What the two body paths assume of hyper, and hyper does not promise.
 //!
-//! Each assumption has a test below, against hyper alone. If one of the first three or the
-//! last fails after an upgrade, `relay = false` avoids the code that depends on it.
+//! Each assumption has a test below, against hyper alone. If one of the first three fails after an
+//! upgrade, `relay = false` avoids the code that depends on it.
 //!
 //! | | hyper's behaviour | What depends on it |
 //! |---|---|---|
@@ -11,7 +11,6 @@
 //! | 4 | Its read buffer grows only when a read fills it. | `MAX_READ_SIZE` keeps connections small. |
 //! | 5 | It asks for a body's next frame in the same poll, unless the client has no room. | `poll_epoch` detects backpressure. |
 //! | 6 | It keeps a buffer until it has written it. | `WriteTracker` orders a failure after the data, and applies the send timeout. |
-//! | 7 | Its client writes all of a request that is ready in one poll, unless the socket is full. | `Http1Session::send` takes the socket back to park a request. |
 
 #[cfg(test)]
 mod tests {
@@ -137,7 +136,7 @@ mod tests {
     async fn serve_http2(window: usize, frames: usize) -> (Arc<BodyUsage>, h2::RecvStream) {
         let (usage, (client, server)) = (Arc::<BodyUsage>::default(), tokio::io::duplex(1 << 20));
         let service = service_fn(respond_once(TrackedBody(usage.clone(), frames)));
-        let mut builder = hyper::server::conn::http2::Builder::new(StreamExecutor::new(None));
+        let mut builder = hyper::server::conn::http2::Builder::new(StreamExecutor);
         tokio::spawn(
             builder.auto_date_header(false).serve_connection(TokioIo::new(server), service),
         );
@@ -270,19 +269,5 @@ mod tests {
         body.flow_control().release_capacity(FRAME_SIZE - 1).unwrap();
         assert_eq!(body.data().await.unwrap().unwrap().len(), 1);
         assert_eq!(usage.dropped.load(Relaxed), 1);
-    }
-
-    #[tokio::test]
-    async fn a_request_that_is_ready_is_written_in_one_poll() {
-        let (client, mut server) = tokio::io::duplex(1 << 20);
-        let handshake = hyper::client::conn::http1::handshake(TokioIo::new(client));
-        let (mut sender, mut connection) = handshake.await.unwrap();
-        let body = http_body_util::Full::new(Bytes::from(vec![b'#'; FRAME_SIZE]));
-        let _response = sender.send_request(Request::post("/").body(body).unwrap());
-        assert!(connection.poll_without_shutdown(&mut noop()).is_pending());
-        drop(connection);
-        let mut received = Vec::new();
-        tokio::io::AsyncReadExt::read_to_end(&mut server, &mut received).await.unwrap();
-        assert_eq!(received.iter().filter(|&&byte| byte == b'#').count(), FRAME_SIZE);
     }
 }

@@ -2,7 +2,6 @@
 //!
 //! [`Relay`] copies a chunked HTTP/1.1 body between the two sockets. Every other body is a
 //! [`ResponseBody`], which hyper reads and writes. Both report to the same [`Exchange`].
-//! Before either, a request that waits long for its headers is [`parked`].
 //! What they assume of hyper is listed, and tested, in [`hyper_assumptions`].
 
 mod body;
@@ -10,7 +9,6 @@ mod exchange;
 mod executor;
 mod handoff;
 mod hyper_assumptions;
-pub mod parked;
 pub mod poll_epoch;
 mod relay;
 mod source;
@@ -19,7 +17,7 @@ mod write_tracker;
 pub use body::ResponseBody;
 pub use exchange::Exchange;
 pub use executor::StreamExecutor;
-pub use handoff::{Handoff, Takeover};
-pub use relay::{Relay, RelayEnd, chunked};
+pub use handoff::Handoff;
+pub use relay::{ChunkedReader, Relay, RelayEnd, chunked};
 pub use source::BodySource;
 pub use write_tracker::TrackedBuf;

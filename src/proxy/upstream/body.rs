@@ -10,7 +10,7 @@ use http::response;
 use hyper::body::{Body, Frame, Incoming};
 use tokio::task::JoinSet;
 
-use super::http1::{Http1Connection, Http1Session, ReadyConnection};
+use super::http1::{Http1Connection, Http1Session};
 use super::http2::StreamPermit;
 use super::pool::{Http1Pool, ReuseHint};
 use crate::net::{Stream, TimestampedSocket};
@@ -60,7 +60,8 @@ impl UpstreamBody {
     /// The bare connection, if it has a body to come of which hyper has read nothing.
     pub fn take_connection(&mut self) -> Option<(Http1Connection, Option<ReuseHint>)> {
         let BodyDriver::Inline(session, reuse) = &mut self.driver else { return None };
-        let untouched = session.is_at_body_start() && !self.body.is_end_stream();
+        let is_sent = !session.socket.write_blocked();
+        let untouched = is_sent && session.boundary.is_reached() && !self.body.is_end_stream();
         Some((untouched.then(|| session.take_connection())??, *reuse))
     }
 
@@ -75,18 +76,19 @@ impl UpstreamBody {
     /// not the client reads, and after the response's end, so its connection gets its own task.
     pub fn begin_reading(&mut self, uploaded: bool) {
         let BodyDriver::Inline(session, _) = &mut self.driver else { return };
-        session.resume_reading();
+        session.boundary.release();
         if !uploaded || session.socket.write_blocked() {
             self.driver = BodyDriver::Spawned(session.spawn(), session.socket.clone());
         }
     }
 
     pub fn poll_frame(&mut self, cx: &mut Context) -> Poll<Option<hyper::Result<Frame<Bytes>>>> {
-        let mut next_frame = |cx: &mut Context| Pin::new(&mut self.body).poll_frame(cx);
-        match &mut self.driver {
-            BodyDriver::Inline(session, _) => session.poll(cx, next_frame),
-            _ => next_frame(cx),
+        // A frame that waits is taken before hyper reads on, so that the latest arrival is its own.
+        match (Pin::new(&mut self.body).poll_frame(cx), &mut self.driver) {
+            (Poll::Pending, BodyDriver::Inline(session, _)) => session.run(cx),
+            (polled, _) => return polled,
         }
+        Pin::new(&mut self.body).poll_frame(cx)
     }
 
     /// Returns the connection of a complete response to the pool, if it can be reused.
@@ -98,10 +100,8 @@ impl UpstreamBody {
     ) {
         drop(self.body);
         match self.driver {
-            BodyDriver::Inline(mut session, Some(reuse)) => {
-                if session.is_reusable() {
-                    pool.put_ready(ReadyConnection::InSession(session.into()), reuse);
-                }
+            BodyDriver::Inline(session, Some(reuse)) => {
+                session.into_reusable().into_iter().for_each(|it| pool.put(it, reuse));
             }
             BodyDriver::Spawned(mut task, _) => {
                 let (client, upload) = (client.socket.clone(), upload.clone());

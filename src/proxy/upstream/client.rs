@@ -8,7 +8,7 @@ use http::{Request, response};
 
 use super::body::UpstreamBody;
 use super::error::{AttemptError, UpstreamError, closed_before_request};
-use super::http1::{Http1Connection, ReadyConnection};
+use super::http1::Http1Connection;
 use super::http2::Http2Pool;
 use super::keep_alive::{KeepAliveEstimator, MIN_IDLE_AGE};
 use super::pool::Http1Pool;
@@ -65,13 +65,13 @@ impl UpstreamClient {
             let (connection, pooled) = match self.http1.take() {
                 Some((connection, period)) => (connection, Some(period)),
                 None => match Box::pin(Http1Connection::open(&self.proxy)).await {
-                    Ok(connection) => (ReadyConnection::Bare(connection), None),
+                    Ok(connection) => (connection, None),
                     Err(failure) => {
                         return Err(UpstreamError::unsent(failure, request.into_body()));
                     }
                 },
             };
-            request.body_mut().before_send(pooled.is_none().then(|| connection.opened() - start));
+            request.body_mut().before_send(pooled.is_none().then(|| connection.opened - start));
             request = match connection.send(request, &self.proxy).await {
                 Ok((session, response)) => {
                     let (head, body) = response.into_parts();

@@ -1,16 +1,11 @@
 //! Why a request got no response from the upstream.
 
-use bytes::Bytes;
 use http::Request;
-use http_body_util::{Either, Empty};
 use hyper::client::conn::TrySendError;
 
 use crate::proxy::common::context::ProxyContext;
 use crate::proxy::common::failure::Failure;
 use crate::proxy::common::request_body::RequestBody;
-
-/// The client's body, or that of the placeholder for a parked request.
-pub type Http1Body = Either<RequestBody, Empty<Bytes>>;
 
 pub struct UpstreamError {
     pub failure: Failure,
@@ -36,14 +31,10 @@ pub enum AttemptError {
     Failed(hyper::Error),
 }
 
-impl From<TrySendError<Request<Http1Body>>> for AttemptError {
-    fn from(mut error: TrySendError<Request<Http1Body>>) -> Self {
-        match error.take_message().map(Request::into_parts) {
-            Some((head, Either::Left(body))) => {
-                Self::Unsent(Request::from_parts(head, body).into())
-            }
-            _ => Self::Failed(error.into_error()),
-        }
+impl From<TrySendError<Request<RequestBody>>> for AttemptError {
+    fn from(mut error: TrySendError<Request<RequestBody>>) -> Self {
+        let unsent = error.take_message().map(Box::new);
+        unsent.map_or_else(|| Self::Failed(error.into_error()), Self::Unsent)
     }
 }
 

@@ -6,7 +6,6 @@ mod error;
 mod head_boundary;
 mod http1;
 mod http2;
-mod inline_poll;
 mod keep_alive;
 mod pool;
 mod replay;

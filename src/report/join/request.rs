@@ -2,7 +2,6 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::record::is_local;
 use crate::record::{Micros, Outcome, Prefix, PrefixHashes, Record, Session, SpanId};
 
 pub struct JoinedRequest {
@@ -35,9 +34,7 @@ pub fn process_of(record: &Record) -> u64 {
 }
 
 pub fn engine_of(record: &Record) -> u64 {
-    let upstream = record.upstream.as_deref();
-    let host = upstream.is_none_or(is_local).then_some(&record.instance);
-    key_of((host, upstream, &record.replica))
+    key_of(record.engine())
 }
 
 impl JoinedRequest {

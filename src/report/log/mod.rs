@@ -2,13 +2,16 @@
 
 mod decode;
 mod lines;
+mod parallel;
 mod source;
 
 use std::io::{ErrorKind, Read};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use smallvec::SmallVec;
 
+pub use parallel::ParallelParser;
 pub use source::{LogSource, is_log, read_all};
 
 use super::error::ReportError;
@@ -61,51 +64,40 @@ impl FileStats {
 pub fn read(
     name: &str,
     input: impl Read,
-    mut each: impl FnMut(Record) -> Result<(), ReportError>,
+    mut each: impl FnMut(Box<Record>) -> Result<(), ReportError>,
 ) -> Result<FileStats, ReportError> {
     let unreadable = |source| ReportError::Read { name: name.into(), source };
     let mut contents = FileStats { name: name.into(), ..FileStats::default() };
     let mut lines = LineReader::new(decode::utf8(input).map_err(unreadable)?);
-    loop {
+    let mut parser = ParallelParser::new(parse_line, |line, ParsedLine { records, error }| {
+        contents.records += records.len() as u64;
+        records.into_iter().try_for_each(&mut each)?;
+        match error {
+            None => {}
+            Some(LineError::Newer(version)) => {
+                return Err(ReportError::NewerVersion { name: name.into(), line, version });
+            }
+            Some(LineError::Unreadable(reason)) => contents.skip(line, || reason.into()),
+            Some(LineError::InvalidRecord(value)) => {
+                contents.skip(line, || describe_invalid_record(&value));
+            }
+        }
+        Ok(())
+    });
+    let ended = loop {
         match lines.advance() {
-            Ok(true) => {}
-            Ok(false) => break,
-            // What a compressor had written when it was stopped is still good.
-            Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                contents.skip(lines.number, || "cut short: the compressed data ends early".into());
-                break;
-            }
-            Err(error) => return Err(unreadable(error)),
+            Ok(true) => parser.push(lines.number, &lines.text)?,
+            ended => break ended,
         }
-        let text = trim(&lines.text);
-        if text.is_empty() {
-            continue;
+    };
+    parser.finish()?;
+    match ended {
+        Ok(_) => {}
+        // What a compressor had written when it was stopped is still good.
+        Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+            contents.skip(lines.number, || "cut short: the compressed data ends early".into());
         }
-        let mut taken = Ok(());
-        let mut take = |mut record: Record| {
-            contents.records += 1;
-            record.request_stream =
-                record.request_stream.or_else(|| Some(may_have_awaited_a_stream(&record)));
-            if taken.is_ok() {
-                taken = each(record);
-            }
-        };
-        match parse(text) {
-            Ok(record) => take(record),
-            Err(LineError::Newer(version)) => {
-                return Err(ReportError::NewerVersion {
-                    name: name.into(),
-                    line: lines.number,
-                    version,
-                });
-            }
-            Err(_) if recover_appended_records(text, take) => {}
-            Err(LineError::Unreadable(reason)) => contents.skip(lines.number, || reason.into()),
-            Err(LineError::InvalidRecord(value)) => {
-                contents.skip(lines.number, || describe_invalid_record(&value))
-            }
-        }
-        taken?;
+        Err(error) => return Err(unreadable(error)),
     }
     if contents.records > 0 {
         return Ok(contents);
@@ -118,6 +110,26 @@ pub fn read(
         ),
     };
     Err(ReportError::NoRecords { name: name.into(), reason })
+}
+
+/// A line that lost its end can hold records as well as an error.
+struct ParsedLine {
+    records: SmallVec<[Box<Record>; 1]>,
+    error: Option<LineError>,
+}
+
+fn parse_line(line: &[u8]) -> ParsedLine {
+    let (text, mut records) = (trim(line), SmallVec::new());
+    let mut take = |mut record: Box<Record>| {
+        record.request_stream =
+            record.request_stream.or_else(|| Some(may_have_awaited_a_stream(&record)));
+        records.push(record);
+    };
+    let error = (!text.is_empty()).then(|| parse(text).map(&mut take).err()).flatten();
+    let error = error.filter(|error| {
+        matches!(error, LineError::Newer(_)) || !recover_appended_records(text, take)
+    });
+    ParsedLine { records, error }
 }
 
 /// For a line that does not say what was asked for. A request that was still waiting for the
@@ -144,7 +156,7 @@ enum LineError {
     InvalidRecord(Value),
 }
 
-fn parse(line: &[u8]) -> Result<Record, LineError> {
+fn parse(line: &[u8]) -> Result<Box<Record>, LineError> {
     let unreadable = LineError::Unreadable;
     if line.len() >= MAX_LINE_BYTES {
         return Err(unreadable("longer than 1 MiB"));
@@ -156,7 +168,9 @@ fn parse(line: &[u8]) -> Result<Record, LineError> {
     if !line.starts_with('{') {
         return Err(unreadable("not a JSON object"));
     }
-    if let Ok(record @ Record { v: FORMAT_VERSION, .. }) = serde_json::from_str(line) {
+    if let Ok(record) = serde_json::from_str::<Box<Record>>(line)
+        && record.v == FORMAT_VERSION
+    {
         return Ok(record);
     }
 
@@ -169,7 +183,7 @@ fn parse(line: &[u8]) -> Result<Record, LineError> {
             Err(unreadable("not a streamtap record (`v` is missing or is no version)"))
         }
         Some(version) if version > FORMAT_VERSION.into() => Err(LineError::Newer(version)),
-        Some(_) => Record::deserialize(&value).map_err(|_| LineError::InvalidRecord(value)),
+        Some(_) => Box::deserialize(&value).map_err(|_| LineError::InvalidRecord(value)),
     }
 }
 
@@ -198,7 +212,7 @@ fn drop_decimal_points(value: &mut Value) {
 
 /// Finds the records that were appended to a line that had lost its end. Returns whether they
 /// made up the whole line.
-fn recover_appended_records(line: &[u8], mut take: impl FnMut(Record)) -> bool {
+fn recover_appended_records(line: &[u8], mut take: impl FnMut(Box<Record>)) -> bool {
     let starts = memchr::memmem::find_iter(line, br#"{"v":"#).filter(|&start| start > 0);
     let mut whole = true;
     let mut from = 0;

@@ -84,11 +84,6 @@ impl LogSource {
         Ok(false)
     }
 
-    /// An error ends the search, and is left to `read` to report.
-    pub fn any_line(&self, bar: &ProgressBar, mut test: impl FnMut(&[u8]) -> bool) -> bool {
-        self.find_line(bar, |_, line| test(line)).unwrap_or(false)
-    }
-
     fn open(&self, bar: &ProgressBar) -> Result<impl Read, ReportError> {
         let unreadable = |source| ReportError::Read { name: self.name.clone(), source };
         let input: Box<dyn Read> = match &self.location {
@@ -107,7 +102,7 @@ impl LogSource {
 /// Hands each record to `each`, one log after another.
 pub fn read_all(
     sources: &[LogSource],
-    mut each: impl FnMut(Record) -> Result<(), ReportError>,
+    mut each: impl FnMut(Box<Record>) -> Result<(), ReportError>,
 ) -> Result<Vec<FileStats>, ReportError> {
     let bar = progress_bar("Reading", sources.iter().map(|source| source.bytes).sum());
     sources.iter().map(|source| read(&source.name, source.open(&bar)?, &mut each)).collect()

@@ -13,7 +13,7 @@ const LATEST_RELEASE: &str = include_str!("release-34798f2.jsonl");
 fn open(bytes: impl AsRef<[u8]>) -> Result<(Vec<Record>, FileStats), ReportError> {
     let mut records = Vec::new();
     let contents = read("log", bytes.as_ref(), |record| {
-        records.push(record);
+        records.push(*record);
         Ok(())
     })?;
     Ok((records, contents))

@@ -8,14 +8,14 @@ mod survey;
 
 use std::io;
 
-pub use survey::needs_merge;
+pub use survey::Survey;
 
 use super::diagnostic::print_diagnostic;
 use super::error::ReportError;
 use super::join::{Hindsight, Join};
-use super::log::{FileStats, LogSource, read_all};
+use super::log::{FileStats, LogSource, ParallelParser, read_all};
 use super::progress::progress_bar;
-use crate::record::{Micros, Record, write_record};
+use crate::record::{Micros, Record};
 use sort::{Sorted, Sorter};
 
 pub struct MergedLog {
@@ -38,16 +38,20 @@ impl MergedLog {
         let bar = progress_bar("Merging", all);
         let (mut by_end, mut join) = (RecordSorter::default(), Join::new(hindsight));
         let (mut previous, mut repeated) = (None, 0);
+        let mut parser = ParallelParser::new(restore, |_, record| {
+            let mut record = record?;
+            join.iter_mut().for_each(|join| join.correct(&mut record));
+            by_end.add(&record, record.duration_ms)
+        });
         by_start.sorter.finish()?.visit(&mut |key, line| {
             bar.inc(1);
             if previous.replace(key) == Some(key) {
                 repeated += 1;
                 return Ok(());
             }
-            let mut record = restore(line)?;
-            join.iter_mut().for_each(|join| join.correct(&mut record));
-            by_end.add(&record, record.duration_ms)
+            parser.push(0, line)
         })?;
+        parser.finish()?;
         drop(bar);
         for warning in join.iter().flat_map(Join::warnings) {
             print_diagnostic("warning", &warning);
@@ -57,13 +61,15 @@ impl MergedLog {
 
     pub fn read(
         &self,
-        mut each: impl FnMut(Record) -> Result<(), ReportError>,
+        mut each: impl FnMut(Box<Record>) -> Result<(), ReportError>,
     ) -> Result<(), ReportError> {
         let bar = progress_bar("Reading", self.records);
+        let mut parser = ParallelParser::new(restore, |_, record| each(record?));
         self.by_end.visit(&mut |_, line| {
             bar.inc(1);
-            each(restore(line)?)
-        })
+            parser.push(0, line)
+        })?;
+        parser.finish()
     }
 }
 
@@ -77,7 +83,7 @@ impl RecordSorter {
     /// Files the record under the moment `at` within it.
     fn add(&mut self, record: &Record, at: Micros) -> Result<(), ReportError> {
         self.line.clear();
-        write_record(&mut self.line, record)
+        serde_json::to_writer(&mut self.line, record)
             .map_err(|error| ReportError::Temporary(error.into()))?;
         let time = record.start.as_microsecond().saturating_add_unsigned(at.micros());
         self.sorter.add((time, record.span_id.0), &self.line)
@@ -85,7 +91,7 @@ impl RecordSorter {
 }
 
 /// Serde's message is dropped, since it can quote the line.
-fn restore(line: &[u8]) -> Result<Record, ReportError> {
+fn restore(line: &[u8]) -> Result<Box<Record>, ReportError> {
     let record = str::from_utf8(line).ok().and_then(|line| serde_json::from_str(line).ok());
     record.ok_or_else(|| ReportError::Temporary(io::ErrorKind::InvalidData.into()))
 }

@@ -7,7 +7,7 @@ use super::units::{self, count, counted, or_dash, percent};
 use super::{Block, Cell, Section, Table, Tone};
 use crate::record::Micros;
 use crate::report::neighbors::{NoisyNeighbors, PausedTime};
-use crate::stats::{label_list, uncached_tokens};
+use crate::stats::label_list;
 
 fn time(time: Micros) -> Cell {
     Cell::number(Some(units::time(time.micros() as f64)))
@@ -50,19 +50,18 @@ fn paused_time(neighbors: &NoisyNeighbors) -> Section {
 
 fn worst_causes(neighbors: &NoisyNeighbors) -> Option<Section> {
     neighbors.worst_causes().next()?;
-    let rows = neighbors.worst_causes().map(|record| {
-        let interference = record.interference.unwrap_or_default();
+    let rows = neighbors.worst_causes().map(|cause| {
         vec![
-            Cell::text(record.span_id.to_string()),
-            Cell::text(record.start.strftime("%Y-%m-%d %H:%M:%S").to_string()),
-            time(interference.caused_ms),
-            Cell::number(Some(count(interference.victims.into()))),
-            match record.cached_input_tokens {
-                Some(_) => Cell::number(uncached_tokens(record).map(count)),
-                None => estimated_tokens(uncached_tokens(record)),
+            Cell::text(cause.span_id.to_string()),
+            Cell::text(cause.start.strftime("%Y-%m-%d %H:%M:%S").to_string()),
+            time(cause.delay.time),
+            Cell::number(Some(count(cause.delay.requests))),
+            match cause.is_estimated {
+                true => estimated_tokens(cause.uncached_tokens),
+                false => Cell::number(cause.uncached_tokens.map(count)),
             },
-            Cell::text(or_dash(record.model().map(String::from))),
-            Cell::text(label_list(record)),
+            Cell::text(or_dash(cause.model.clone())),
+            Cell::text(label_list(&cause.labels)),
         ]
     });
     let header =
@@ -77,8 +76,8 @@ fn label_pairs(neighbors: &NoisyNeighbors) -> Option<Section> {
     let pairs = neighbors.label_pairs();
     pairs.first()?;
     let rows = pairs.into_iter().map(|(pair, delay)| {
-        let names = [Some(pair.label.clone()), pair.cause.clone(), pair.victim.clone()];
-        let mut row = Vec::from(names.map(|name| Cell::text(or_dash(name))));
+        let names = [Some(&*pair.label), pair.cause.as_deref(), pair.victim.as_deref()];
+        let mut row = Vec::from(names.map(|name| Cell::text(or_dash(name.map(String::from)))));
         row.extend([time(delay.time), Cell::samples(delay.requests)]);
         row
     });
@@ -94,16 +93,15 @@ pub(super) fn json(neighbors: &NoisyNeighbors) -> Value {
     if neighbors.measured == 0 && neighbors.worst_causes().next().is_none() {
         return Value::Null;
     }
-    let causes = neighbors.worst_causes().map(|record| {
-        let interference = record.interference.unwrap_or_default();
+    let causes = neighbors.worst_causes().map(|cause| {
         json!({
-            "span_id": record.span_id,
-            "trace_id": record.trace_id,
-            "caused_ms": interference.caused_ms,
-            "victims": interference.victims,
-            "uncached_tokens": uncached_tokens(record),
-            "uncached_tokens_estimated": record.cached_input_tokens.is_none(),
-            "labels": record.labels,
+            "span_id": cause.span_id,
+            "trace_id": cause.trace_id,
+            "caused_ms": cause.delay.time,
+            "victims": cause.delay.requests,
+            "uncached_tokens": cause.uncached_tokens,
+            "uncached_tokens_estimated": cause.is_estimated,
+            "labels": cause.labels,
         })
     });
     let pairs = neighbors.label_pairs().into_iter().map(|(pair, delay)| {

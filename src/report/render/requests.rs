@@ -7,7 +7,7 @@ use super::unlisted::Unlisted;
 use super::{Block, Cell, Section, Table, Tone};
 use crate::record::{Outcome, Record};
 use crate::report::Report;
-use crate::stats::{Figure, NoteHelp, censored_latency, is_exact};
+use crate::stats::{Figure, NoteHelp, censored_latency, is_exact, label_list};
 
 pub(super) fn slowest(report: &Report) -> Option<Section> {
     let by = report.args.slowest.map(|_| report.args.slowest_by)?;
@@ -39,8 +39,6 @@ pub(super) fn slowest(report: &Report) -> Option<Section> {
         let mark = if record.token_source.is_none_or(is_exact) { "" } else { "~" };
         let queue = record.breakdown.and_then(|breakdown| breakdown.queue_ms);
         let notes: Vec<_> = record.notes.iter().map(|note| note.name()).collect();
-        let labels: Vec<_> =
-            record.labels.iter().map(|(name, value)| format!("{name}={value}")).collect();
         row.extend([
             Cell::number(record.input_tokens.map(count)),
             Cell::number(record.cached_input_tokens.map(count)),
@@ -48,7 +46,7 @@ pub(super) fn slowest(report: &Report) -> Option<Section> {
             Cell::number(queue.map(|time| units::figure(Figure::Duration, time.micros() as f64))),
             Cell::text(record.request_id.clone().unwrap_or_else(|| record.trace_id.to_string())),
             Cell::text(record.client.clone().unwrap_or_default()),
-            Cell::text(labels.join(", ")),
+            Cell::text(label_list(&record.labels)),
             Cell::text(notes.join(", ")).toned(Tone::Warning),
         ]);
         row

@@ -11,10 +11,11 @@ use std::process::ExitCode;
 
 use super::destination::{Destination, write_to};
 use super::error::ReportError;
+use super::log::LogSource;
 use super::log::is_log;
 use super::records::Records;
 use super::selection::{FilterArgs, Selection};
-use crate::record::{Record, write_record};
+use crate::record::Record;
 use crate::stats::TimelineRow;
 use replay::{Replay, ReplayBuilder};
 
@@ -101,24 +102,28 @@ impl ExportArgs {
             let why = "--speed is for the formats that are replayed: mooncake and weka";
             return Err(ReportError::Usage(why.into()));
         }
+        Records::process(&LogSource::all(&self.files)?, |records| self.write(records))
+    }
+
+    fn write(&self, records: &Records) -> Result<(), ReportError> {
         let tokenizer = self.tokenizer.as_deref();
         match self.format {
             TraceFormat::Mooncake => {
-                let replay = self.read_replay(mooncake::BLOCK_SIZE)?;
+                let replay = self.read_replay(records, mooncake::BLOCK_SIZE)?;
                 write_to(self.output(), |out| mooncake::write(&replay, out))?;
                 summary::print(&replay, mooncake::instructions(&replay, self.output()), tokenizer);
             }
             TraceFormat::Perfetto => {
                 let mut rows = Vec::new();
-                self.read(|record, selected| {
+                self.read(records, |record, selected| {
                     rows.extend(selected.then(|| TimelineRow::new(&record)));
                     perfetto::check_size(&rows)
                 })?;
                 write_to(self.output(), |out| perfetto::write(rows, out))?;
             }
-            TraceFormat::Jsonl => self.write_records()?,
+            TraceFormat::Jsonl => self.write_records(records)?,
             TraceFormat::Weka => {
-                let replay = self.read_replay(weka::BLOCK_SIZE)?;
+                let replay = self.read_replay(records, weka::BLOCK_SIZE)?;
                 summary::print(&replay, weka::write(&replay, self.output())?, tokenizer);
             }
         }
@@ -126,11 +131,13 @@ impl ExportArgs {
     }
 
     /// The file is made at the first record, so that logs which cannot be read leave it alone.
-    fn write_records(&self) -> Result<(), ReportError> {
+    fn write_records(&self, records: &Records) -> Result<(), ReportError> {
+        // Logs that need a merge must show it before anything is written.
+        records.skim(|_| Ok(()))?;
         let (mut destination, mut line) = (Destination::new(self.output()), Vec::new());
-        self.read(|record, selected| {
+        self.read(records, |record, selected| {
             line.clear();
-            if selected && write_record(&mut line, &record).is_ok() {
+            if selected && serde_json::to_writer(&mut line, &record).is_ok() {
                 line.push(b'\n');
                 destination.write(|out| out.write_all(&line));
             }
@@ -147,16 +154,21 @@ impl ExportArgs {
     /// Hands every record to `each`, with whether the filters select it. Returns the logs' name.
     fn read(
         &self,
-        each: impl FnMut(Record, bool) -> Result<(), ReportError>,
+        records: &Records,
+        each: impl FnMut(Box<Record>, bool) -> Result<(), ReportError>,
     ) -> Result<String, ReportError> {
         let selection = Selection::new(&self.filters);
-        let input = selection.read_checked(&Records::open(&self.files)?, each)?;
+        let input = selection.read_checked(records, each)?;
         Ok(input.name)
     }
 
-    fn read_replay(&self, default_block_size: u32) -> Result<Replay, ReportError> {
+    fn read_replay(
+        &self,
+        records: &Records,
+        default_block_size: u32,
+    ) -> Result<Replay, ReportError> {
         let mut builder = ReplayBuilder::default();
-        let name = self.read(|record, selected| {
+        let name = self.read(records, |record, selected| {
             builder.add(&record, selected);
             Ok(())
         })?;

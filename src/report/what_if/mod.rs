@@ -84,11 +84,12 @@ impl WhatIfArgs {
             return Err(ReportError::Usage("stdin can be read only once".into()));
         }
         let sources = LogSource::all(&self.files)?;
-        let mut prefill = PrefillRate::default();
         let is_log = !sources.iter().any(mooncake::is_trace);
-        let trace = match is_log {
-            true => self.read_logs(Records::of(sources)?, &mut prefill)?,
-            false if self.filters.describe().is_empty() => mooncake::read(&sources)?,
+        let (trace, prefill) = match is_log {
+            true => Records::process(&sources, |records| self.read_logs(records))?,
+            false if self.filters.describe().is_empty() => {
+                (mooncake::read(&sources)?, PrefillRate::default())
+            }
             false => return Err(ReportError::Usage("only request logs can be filtered".into())),
         };
         let today = is_log.then(|| trace.today());
@@ -118,14 +119,11 @@ impl WhatIfArgs {
         Ok(if is_credible { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 
-    fn read_logs(
-        &self,
-        records: Records,
-        rate: &mut PrefillRate,
-    ) -> Result<CacheTrace, ReportError> {
+    fn read_logs(&self, records: &Records) -> Result<(CacheTrace, PrefillRate), ReportError> {
+        let mut rate = PrefillRate::default();
         let (selection, mut uses) = (Selection::new(&self.filters), Vec::new());
         let mut cache = CacheReport::default();
-        let input = selection.read_checked(&records, |record, is_selected| {
+        let input = selection.read_checked(records, |record, is_selected| {
             let prompt = PromptUse::of(&record);
             if is_selected {
                 cache.add(&record);
@@ -148,7 +146,7 @@ impl WhatIfArgs {
         }
         let size = if cache.is_enabled == Some(false) { Some(0) } else { cache.cache_tokens };
         let reported = (size, cache.overall.overall_share());
-        Ok(CacheTrace { reported, ..CacheTrace::new(uses, cache.block_size) })
+        Ok((CacheTrace { reported, ..CacheTrace::new(uses, cache.block_size) }, rate))
     }
 }
 

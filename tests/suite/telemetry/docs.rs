@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use serde_json::Value;
-use streamtap::unstable::export::names::{self, attribute, event, metric, reason, sink};
 use streamtap::unstable::record::{Api, ErrorInfo, GapSummary, Micros, Record};
+use streamtap::unstable::telemetry::names::{self, attribute, event, metric, reason, sink};
 
 fn page(name: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("docs").join(name)).unwrap()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::{AggregationTemporality, Metric};
-use streamtap::unstable::export::names::metric;
+use streamtap::unstable::telemetry::names::metric;
 
 use super::collector::{Behavior, Collector, PROTOCOLS, attributes};
 use super::*;

@@ -45,12 +45,8 @@ pub enum DecodeStatus {
 
 impl ChunkedDecoder {
     /// Calls `data` with the position of each run of body bytes in `input`.
-    pub fn read(&mut self, input: &[u8], data: impl FnMut(Range<usize>)) -> DecodeStatus {
-        self.read_with_trailers(input, data, |_| {})
-    }
-
-    /// Also calls `trailer` with each byte of the trailers' lines, which end in a bare CR.
-    pub fn read_with_trailers(
+    /// Calls `trailer` with each byte of the trailers' lines, which end in a bare CR.
+    pub fn read(
         &mut self,
         input: &[u8],
         mut data: impl FnMut(Range<usize>),
@@ -134,8 +130,9 @@ mod tests {
     /// The body's bytes, and whether it ended.
     fn decode(wire: &[u8], read_size: usize) -> (Vec<u8>, bool) {
         let (mut chunks, mut body) = (ChunkedDecoder::default(), Vec::new());
-        let mut progress =
-            wire.chunks(read_size).map(|read| chunks.read(read, |run| body.extend(&read[run])));
+        let mut progress = wire
+            .chunks(read_size)
+            .map(|read| chunks.read(read, |run| body.extend(&read[run]), drop));
         let ended = matches!(
             progress.find(|&it| it != DecodeStatus::More),
             Some(DecodeStatus::Ended { .. })
@@ -224,11 +221,11 @@ mod tests {
     #[test]
     fn says_when_bytes_follow_the_body() {
         assert_eq!(
-            ChunkedDecoder::default().read(LAST_CHUNK, drop),
+            ChunkedDecoder::default().read(LAST_CHUNK, drop, drop),
             DecodeStatus::Ended { cleanly: true }
         );
         assert_eq!(
-            ChunkedDecoder::default().read(b"0\r\n\r\nx", drop),
+            ChunkedDecoder::default().read(b"0\r\n\r\nx", drop, drop),
             DecodeStatus::Ended { cleanly: false }
         );
     }

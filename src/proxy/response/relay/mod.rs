@@ -6,33 +6,30 @@
 //! Every other response is a [`ResponseBody`](super::ResponseBody).
 
 pub mod chunked;
+mod reader;
 
 use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
-use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncWrite, AsyncWriteExt};
 
-use self::chunked::{ChunkedDecoder, DecodeStatus, LAST_CHUNK};
+use self::chunked::{DecodeStatus, LAST_CHUNK};
+pub use self::reader::ChunkedReader;
 use super::exchange::Exchange;
 use crate::config::UpstreamUrl;
-use crate::net::{MAX_READ_SIZE, Stream};
+use crate::net::Stream;
 use crate::proxy::common::failure::Failure;
 use crate::proxy::common::idle_timeout::IdleTimeout;
 use crate::proxy::common::observer::ExchangeEnd;
-use crate::proxy::common::prefetch::prefetch;
-use crate::proxy::upstream::{Http1Connection, ReuseHint};
 
 pub struct Relay {
     exchange: Exchange,
     /// Gone once the body has ended or failed.
-    upstream: Option<Http1Connection>,
-    reuse: Option<ReuseHint>,
-    decoder: ChunkedDecoder,
+    upstream: Option<ChunkedReader>,
     /// When the latest read arrived. It never goes back.
     arrival: Instant,
     idle_timeout: Option<IdleTimeout>,
@@ -43,16 +40,9 @@ pub struct Relay {
     keep_alive: bool,
 }
 
-/// Shared by a thread's relays, so that a stream holds no buffer between events.
-struct RelayBuffers {
-    input: [u8; MAX_READ_SIZE],
-    runs: Vec<Range<usize>>,
-    output: Vec<u8>,
-}
-
 thread_local! {
-    static BUFFERS: RefCell<RelayBuffers> =
-        const { RefCell::new(RelayBuffers { input: [0; _], runs: Vec::new(), output: Vec::new() }) };
+    /// Shared by a thread's relays, so that a stream holds no buffer between events.
+    static OUTPUT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Why copying stopped: an error if the client is gone, or else bytes to write and flush.
@@ -69,7 +59,7 @@ pub enum RelayEnd {
 impl Relay {
     pub fn new(
         exchange: Exchange,
-        (upstream, reuse): (Http1Connection, Option<ReuseHint>),
+        upstream: ChunkedReader,
         head_arrival: Instant,
         idle_timeout: Option<IdleTimeout>,
         keep_alive: bool,
@@ -77,8 +67,6 @@ impl Relay {
         Self {
             exchange,
             upstream: Some(upstream),
-            reuse,
-            decoder: ChunkedDecoder::default(),
             arrival: head_arrival,
             idle_timeout,
             reading_since: head_arrival,
@@ -95,7 +83,7 @@ impl Relay {
             self.must_read_client = !client.close_is_visible_on_socket();
             while self.upstream.is_some() {
                 let copy =
-                    poll_fn(|cx| BUFFERS.with_borrow_mut(|it| self.poll_copy(cx, &mut client, it)));
+                    poll_fn(|cx| OUTPUT.with_borrow_mut(|it| self.poll_copy(cx, &mut client, it)));
                 let unsent = copy.await?;
                 self.exchange.pause_for_client();
                 client.write_all(&unsent).await?;
@@ -114,49 +102,34 @@ impl Relay {
         &mut self,
         cx: &mut Context,
         client: &mut Stream,
-        buffers: &mut RelayBuffers,
+        output: &mut Vec<u8>,
     ) -> Poll<PendingWrite> {
-        let RelayBuffers { input, runs, output } = buffers;
-        self.exchange.observer.prefetch();
-        prefetch(&**client.socket());
-        while let Some(Http1Connection { stream: upstream, .. }) = &mut self.upstream {
-            let mut input = ReadBuf::new(input);
-            let Poll::Ready(result) = Pin::new(&mut *upstream).poll_read(cx, &mut input) else {
-                return self.poll_idle(cx, client);
-            };
-            let input = input.filled();
-            if result.is_err() || input.is_empty() {
-                self.fail(|url| Failure::body_cut(url, result.err()));
-                break;
-            }
-            self.arrival = self.arrival.max(upstream.socket().arrival());
-
-            runs.clear();
-            output.clear();
-            let progress = self.decoder.read(input, |run| {
-                chunked::write(&input[run.clone()], output);
-                runs.push(run);
+        while let Some(upstream) = &mut self.upstream {
+            let read = upstream.poll_read(cx, |upstream, cx, input, runs| {
+                self.arrival = self.arrival.max(upstream.arrival());
+                let runs = || runs.iter().map(|run| &input[run.clone()]);
+                output.clear();
+                runs().for_each(|data| chunked::write(data, output));
+                // The client is served first, and the observer while the bytes travel. The last
+                // bytes wait, so that the request is closed before the client can begin its next.
+                let is_last = upstream.status != DecodeStatus::More;
+                let unsent = (!is_last).then(|| write_now(cx, client, output));
+                let observer = &self.exchange.observer;
+                observer.notify(|it| runs().for_each(|data| it.response_data(self.arrival, data)));
+                unsent
             });
-            if progress != DecodeStatus::More {
-                // The request is closed before the client can begin its next.
-                self.observe(input, runs);
-                self.finish(progress, output);
-                return Poll::Ready(Ok(output.clone()));
-            }
-            // The client is served first, and the observer while the bytes travel.
-            let unsent = write_now(cx, client, output);
-            self.observe(input, runs);
-            if let Some(unsent) = unsent.transpose() {
-                return Poll::Ready(unsent);
+            match read {
+                Poll::Pending => return self.poll_idle(cx, client),
+                Poll::Ready(Err(error)) => self.fail(|url| Failure::body_cut(url, error)),
+                Poll::Ready(Ok(None)) => return Poll::Ready(Ok(self.finish(output.clone()))),
+                Poll::Ready(Ok(Some(unsent))) => {
+                    if let Some(unsent) = unsent? {
+                        return Poll::Ready(Ok(unsent));
+                    }
+                }
             }
         }
         Poll::Ready(Ok(Vec::new()))
-    }
-
-    fn observe(&mut self, input: &[u8], runs: &[Range<usize>]) {
-        self.exchange.observer.notify(|observer| {
-            runs.iter().for_each(|run| observer.response_data(self.arrival, &input[run.clone()]));
-        });
     }
 
     /// Watches the idle timeout and the client while the upstream sends nothing.
@@ -176,16 +149,17 @@ impl Relay {
         Poll::Pending
     }
 
-    fn finish(&mut self, progress: DecodeStatus, output: &mut Vec<u8>) {
-        let DecodeStatus::Ended { cleanly } = progress else {
-            return self.fail(Failure::malformed_chunks);
-        };
-        output.extend_from_slice(LAST_CHUNK);
-        if let Some((connection, reuse)) = self.upstream.take().zip(self.reuse.filter(|_| cleanly))
-        {
-            self.exchange.pool.put(connection, reuse);
+    /// Ends the exchange, and completes the last bytes for the client.
+    fn finish(&mut self, mut output: Vec<u8>) -> Vec<u8> {
+        match self.upstream.take().filter(|it| it.status != DecodeStatus::Malformed) {
+            Some(upstream) => {
+                output.extend_from_slice(LAST_CHUNK);
+                upstream.release(&self.exchange);
+                self.exchange.end(self.arrival, ExchangeEnd::Clean);
+            }
+            None => self.fail(Failure::malformed_chunks),
         }
-        self.exchange.end(self.arrival, ExchangeEnd::Clean);
+        output
     }
 
     fn fail(&mut self, failure: impl FnOnce(&UpstreamUrl) -> Failure) {
