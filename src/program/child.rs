@@ -41,13 +41,15 @@ impl Inheritance {
 
     pub fn spawn(&self, command: &mut Command) -> io::Result<Program> {
         let witness = GroupWitness::start(&PASSED_ON);
+        // The program may run, and be told to stop, before `spawn` has returned.
+        let signals = SignalsInfo::new([SIGTERM, SIGUSR1, SIGUSR2, SIGCHLD, SIGCONT])?;
         let raised = Self::current();
         self.apply();
         let child = command.spawn();
-        // Handlers that were set earlier would undo an inherited SIG_IGN, as under `nohup`.
-        let signals = SignalsInfo::new(PASSED_ON.iter().chain(&[SIGCHLD, SIGCONT]));
         raised.apply();
-        Ok(Program { child: child?, signals: signals?, witness })
+        // Set earlier, these would undo the SIG_IGN that `nohup` or a shell hands down.
+        PASSED_ON.into_iter().try_for_each(|signal| signals.add_signal(signal))?;
+        Ok(Program { child: child?, signals, witness })
     }
 
     fn apply(&self) {
