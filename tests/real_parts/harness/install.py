@@ -29,7 +29,7 @@ PACKAGES = {
     "actionlint": "actionlint=1.7.12",
     "cargo-deny": "cargo-deny=0.19.0",
     "docker-compose": "docker-compose=5.5.1",
-    "etcd": "etcd",
+    "etcd": "etcd=3.4.16",
     "helm": "kubernetes-helm=4.2.0",
     "kube-apiserver": "kubernetes-server=1.34.3",
     "kubectl": "kubernetes-client=1.34.3",
