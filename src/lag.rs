@@ -1,7 +1,7 @@
 //! Measures how promptly each forwarding thread starts new work.
 //!
 //! The probes come from a thread of their own, so that a forwarding thread that is stuck still
-//! shows, and so that the forwarding threads need no timer.
+//! shows.
 
 use std::collections::VecDeque;
 use std::io;

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use crate::record::{Finish, Record};
+use super::outcome_causes::OutcomeCauses;
+use crate::record::{Finish, Micros, Outcome, Record};
 use crate::stats::{CacheTotals, Figure, Sketch, Totals, slowness};
 
-/// What a ring's closed buckets may take. One busy model needs about 15 KiB a bucket; with many,
+/// What a ring's closed buckets may take. One busy model needs about 25 KiB a bucket; with many,
 /// the ring reaches less far back.
-pub const MAX_RING_BYTES: usize = 2 << 20;
+pub const MAX_RING_BYTES: usize = 4 << 20;
 
 /// The per-request times that the page charts. ITL, which has a sample per gap, follows them.
 pub const CHARTED: [Figure; 3] = [Figure::Ttft, Figure::FirstAnswer, Figure::Tpot];
@@ -21,6 +22,15 @@ pub const SORTABLE: [Figure; 5] =
 /// forwarding thread's heap resident, and with it much of the memory of the last peak.
 pub fn relocate(record: &mut Arc<Record>) {
     *record = Arc::new(Record::clone(record));
+}
+
+#[derive(Debug, Clone)]
+pub struct RetainedRecord {
+    /// Rises with each record.
+    pub sequence: u64,
+    /// When it ended, in seconds since the history began.
+    pub ended: u64,
+    pub record: Arc<Record>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,10 +50,20 @@ pub struct SeriesStats {
     pub gaps: Sketch,
     /// The open requests, summed over the bucket's samples.
     pub open: u64,
+    pub causes: OutcomeCauses,
+    /// The longest duration of a request that completed.
+    pub slowest_reply: Option<Micros>,
+    /// By each of [`SORTABLE`], so that a slow request outlasts the list of recent ones.
+    pub slowest: [Option<RetainedRecord>; SORTABLE.len()],
 }
 
 impl SeriesStats {
-    pub fn add(&mut self, record: &Record) {
+    pub fn add(&mut self, retained: &RetainedRecord) {
+        let record = &*retained.record;
+        self.keep_if_slowest(retained);
+        self.causes.add(record);
+        let reply = (record.outcome == Outcome::Completed).then_some(record.duration_ms);
+        self.slowest_reply = self.slowest_reply.max(reply);
         self.counts.add(record);
         self.cache.add(record);
         self.broken += u64::from(record.is_broken());
@@ -69,11 +89,26 @@ impl SeriesStats {
         self.times.iter_mut().zip(&other.times).for_each(|(own, other)| own.merge(other));
         self.gaps.merge(&other.gaps);
         self.open += other.open;
+        self.causes.merge(&other.causes);
+        self.slowest_reply = self.slowest_reply.max(other.slowest_reply);
+        other.slowest.iter().flatten().for_each(|retained| self.keep_if_slowest(retained));
+    }
+
+    fn keep_if_slowest(&mut self, retained: &RetainedRecord) {
+        for (figure, kept) in SORTABLE.into_iter().zip(&mut self.slowest) {
+            let rank = |it: &RetainedRecord| slowness(figure, &it.record);
+            if rank(retained) > kept.as_ref().and_then(rank) {
+                *kept = Some(retained.clone());
+            }
+        }
     }
 
     fn shrink(&mut self) -> usize {
+        self.slowest.iter_mut().flatten().for_each(|retained| relocate(&mut retained.record));
         let sketches = self.times.iter_mut().chain([&mut self.gaps]);
         size_of::<(ModelKey, Self)>()
+            + self.slowest.iter().flatten().map(|it| it.record.memory_bytes()).sum::<usize>()
+            + self.causes.heap_bytes()
             + self.cache.heap_bytes()
             + sketches.map(Sketch::shrink).sum::<usize>()
     }
@@ -86,8 +121,6 @@ pub struct TimeBucket {
     pub by_model: BTreeMap<ModelKey, SeriesStats>,
     /// How often the open requests were counted.
     pub samples: u64,
-    /// By each of [`SORTABLE`], so that a slow request outlasts the list of recent ones.
-    pub slowest: [Option<Arc<Record>>; SORTABLE.len()],
 }
 
 impl TimeBucket {
@@ -99,17 +132,8 @@ impl TimeBucket {
         self.by_model.entry(series).or_default()
     }
 
-    pub fn keep_if_slowest(&mut self, record: &Arc<Record>) {
-        for (figure, kept) in SORTABLE.into_iter().zip(&mut self.slowest) {
-            if slowness(figure, record) > kept.as_ref().and_then(|kept| slowness(figure, kept)) {
-                *kept = Some(record.clone());
-            }
-        }
-    }
-
     pub fn merge(&mut self, other: &Self) {
         other.by_model.iter().for_each(|(series, stats)| self.stats(series.clone()).merge(stats));
-        other.slowest.iter().flatten().for_each(|record| self.keep_if_slowest(record));
         self.samples += other.samples;
     }
 }
@@ -143,9 +167,7 @@ impl BucketRing {
         }
         let mut closed =
             std::mem::replace(&mut self.open, Arc::new(TimeBucket::starting_at(start)));
-        let TimeBucket { by_model, slowest, .. } = Arc::make_mut(&mut closed);
-        slowest.iter_mut().flatten().for_each(relocate);
-        let bytes = by_model.values_mut().map(SeriesStats::shrink).sum();
+        let bytes = Arc::make_mut(&mut closed).by_model.values_mut().map(SeriesStats::shrink).sum();
         self.closed.push_back((closed.clone(), bytes));
 
         let mut held: usize = self.closed.iter().map(|(_, bytes)| bytes).sum();

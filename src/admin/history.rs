@@ -4,8 +4,10 @@ use std::cmp::Reverse;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::buckets::{BucketRing, ModelKey, SeriesStats, TimeBucket};
-use super::retention::{RecordStore, RetainedRecord};
+use jiff::Timestamp;
+
+use super::buckets::{BucketRing, ModelKey, RetainedRecord, SeriesStats, TimeBucket};
+use super::retention::RecordStore;
 use crate::live::OpenRequest;
 use crate::record::Record;
 use crate::stats::{CardinalityLimiter, served};
@@ -21,6 +23,7 @@ const IDLE_SECONDS: u64 = 300;
 
 pub struct History {
     pub(super) started: Instant,
+    pub(super) started_at: Timestamp,
     state: Mutex<HistoryState>,
 }
 
@@ -53,7 +56,11 @@ impl History {
             models: CardinalityLimiter::new(MAX_MODELS, MAX_FAILING_MODELS),
             next_sweep: IDLE_SECONDS,
         };
-        Arc::new(Self { started: Instant::now(), state: Mutex::new(state) })
+        Arc::new(Self {
+            started: Instant::now(),
+            started_at: Timestamp::now(),
+            state: Mutex::new(state),
+        })
     }
 
     pub fn sink(self: &Arc<Self>) -> Box<dyn Sink> {
@@ -70,14 +77,12 @@ impl History {
     pub(super) fn add(&self, now: Instant, record: Arc<Record>, gaps: &[u32]) {
         let mut state = self.at(now);
         let model = state.model_key(record.context.proxy_index, record.model(), served(&record));
-        let bucket = state.bucket();
-        let stats = bucket.stats(model.clone());
-        stats.add(&record);
-        stats.add_gaps(gaps);
-        bucket.keep_if_slowest(&record);
         // The bucket's own time, so that a period's list and its counts have the same requests.
-        let ended = bucket.start;
-        state.records.add(model, ended, record);
+        let ended = state.seconds.open.start;
+        let retained = state.records.add(model.clone(), ended, record);
+        let stats = state.bucket().stats(model);
+        stats.add(&retained);
+        stats.add_gaps(gaps);
     }
 
     /// Counts the open requests, for the chart of requests in flight.
@@ -105,6 +110,15 @@ impl History {
         drop(state);
         snapshot.records.sort_unstable_by_key(|retained| Reverse(retained.sequence));
         snapshot
+    }
+}
+
+impl HistorySnapshot {
+    /// The oldest record after which none has been dropped, if any was dropped before it.
+    pub fn oldest_of_unbroken_run(&self) -> Option<&RetainedRecord> {
+        let sequences = (1..=self.ended).rev();
+        let run = self.records.iter().zip(sequences).take_while(|(it, next)| it.sequence == *next);
+        run.last().map(|(retained, _)| retained).filter(|retained| retained.sequence > 1)
     }
 }
 
@@ -163,9 +177,10 @@ impl<'a> Period<'a> {
         self.buckets.iter().filter(move |bucket| (start..start + self.step).contains(&bucket.start))
     }
 
-    /// The slowest requests of each bucket, which may have outlasted the retained records.
-    pub fn slowest(&self) -> impl Iterator<Item = &'a Arc<Record>> {
-        self.buckets.iter().flat_map(|&bucket| bucket.slowest.iter().flatten())
+    /// The slowest requests of each bucket and model, which may have outlasted the retained records.
+    pub fn slowest(&self) -> impl Iterator<Item = &'a RetainedRecord> {
+        let series = self.buckets.iter().flat_map(|&bucket| bucket.by_model.values());
+        series.flat_map(|stats| stats.slowest.iter().flatten())
     }
 }
 

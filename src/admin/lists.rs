@@ -8,18 +8,16 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::Admin;
-use super::buckets::SORTABLE;
+use super::buckets::RetainedRecord;
 use super::history::{HistorySnapshot, Period};
 use super::query::{ViewQuery, labels, shown_phase};
 use crate::diagnosis::Diagnosis;
 use crate::live::OpenRequest;
-use crate::record::{Micros, Phase, Record};
+use crate::record::{Micros, Record};
 use crate::stats::{
-    Figure, abandoned_wait, censored_latency, explain_prefix, is_exact, slowness, worst_stall,
+    Figure, Segment, abandoned_wait, censored_latency, explain_prefix, is_exact, segments, slowness,
 };
 
-/// A stream with no output after this long is worth pointing out.
-const LONG_WAIT: Micros = Micros::from_millis(10_000);
 /// More than a menu shows well. Any other value can still be given in the page's URL.
 const MAX_MENU_VALUES: usize = 100;
 /// They are sent again every second while a request's dialog is open.
@@ -32,18 +30,9 @@ pub fn open_list(admin: &Admin, query: &ViewQuery, mut open: Vec<&OpenRequest>) 
     for request in &open {
         *phases.entry(shown_phase(request)).or_default() += 1;
     }
-    let long_waits = open.iter().filter(|request| {
-        let progress = &request.progress;
-        progress.streaming
-            && !progress.finished
-            && progress.phase == Phase::Waiting
-            && request.age >= LONG_WAIT
-    });
     json!({
         "count": open.len(),
         "phases": phases,
-        "long_waits": long_waits.count(),
-        "long_wait_ms": LONG_WAIT,
         "matching": listed.len(),
         "requests": listed.iter().take(query.limit).map(|r| open_row(admin, r)).collect::<Vec<_>>(),
     })
@@ -70,14 +59,10 @@ fn open_row(admin: &Admin, request: &OpenRequest) -> Value {
 #[derive(Serialize)]
 pub struct FinishedRow {
     record: Arc<Record>,
-    /// Since 1970.
-    ended_ms: f64,
-    stall: Option<(Micros, Micros)>,
+    segments: Vec<Segment>,
     estimated: bool,
     /// Lower bounds, for waits that the end of the request cut short.
     at_least: BTreeMap<&'static str, Micros>,
-    /// What each order sorts by, so that a paused page can sort its own rows.
-    slowness: BTreeMap<&'static str, Option<u64>>,
     /// The prefix verdict in plain words.
     prefix_help: Option<String>,
 }
@@ -91,12 +76,9 @@ impl FinishedRow {
         });
         Self {
             record: record.clone(),
-            ended_ms: record.start.as_microsecond() as f64 / 1e3
-                + record.duration_ms.as_millis_f64(),
-            stall: worst_stall(record),
+            segments: segments(record),
             estimated: record.token_source.is_some_and(|source| !is_exact(source)),
             at_least: at_least.collect(),
-            slowness: SORTABLE.map(|figure| (figure.key(), slowness(figure, record))).into(),
             prefix_help: explain_prefix(record),
         }
     }
@@ -112,28 +94,25 @@ pub struct FinishedList {
 }
 
 impl FinishedList {
-    /// `in_period` holds the retained records of the chosen proxy, model and period, newest first.
+    /// `is_chosen` applies the choice of proxy, model and period.
     pub fn new(
-        admin: &Admin,
         query: &ViewQuery,
         history: &HistorySnapshot,
         period: &Period,
-        in_period: &[&Arc<Record>],
+        is_chosen: impl Fn(&RetainedRecord) -> bool,
         diagnosis: &Diagnosis,
     ) -> Self {
+        let chosen = history.records.iter().filter(|it| is_chosen(it)).map(|it| &it.record);
+        let held = history.records.iter().chain(period.slowest());
         let mut records: Vec<&Arc<Record>>;
         if query.id.is_some() {
             // Someone who has an id wants that request, whatever else is chosen.
-            let retained = history.records.iter().map(|retained| &retained.record);
-            records = retained.chain(period.slowest()).collect();
-            records.retain(|record| query.finds_record(record));
+            records = held.map(|it| &it.record).filter(|it| query.finds_record(it)).collect();
         } else {
-            records = in_period.to_vec();
-            if query.sort.is_some() && query.frozen.is_none() {
-                records.extend(period.slowest().filter(|record| {
-                    query.selects(admin, record.context.proxy_index, record.model())
-                }));
-            }
+            records = match query.sort {
+                Some(_) => held.filter(|it| is_chosen(it)).map(|it| &it.record).collect(),
+                None => chosen.clone().collect(),
+            };
             let kinds = diagnosis.kinds_by_request();
             records.retain(|record| {
                 query.lists(record, kinds.get(&record.span_id).copied().unwrap_or(0))
@@ -148,8 +127,8 @@ impl FinishedList {
         Self {
             rows: rows.collect(),
             matching: records.len(),
-            labels: menu(in_period.iter().flat_map(|record| labels(record))),
-            clients: menu(in_period.iter().filter_map(|r| r.client.clone())),
+            labels: menu(chosen.clone().flat_map(|record| labels(record))),
+            clients: menu(chosen.filter_map(|r| r.client.clone())),
         }
     }
 }
@@ -198,9 +177,11 @@ impl FollowedRequest {
         admin: &Admin,
         span_id: &str,
         history: &HistorySnapshot,
+        period: &Period,
         open: &[OpenRequest],
     ) -> Option<Self> {
-        let mut records = history.records.iter().map(|retained| &retained.record);
+        let mut records =
+            history.records.iter().chain(period.slowest()).map(|retained| &retained.record);
         match records.find(|record| record.span_id.to_string() == span_id) {
             Some(record) => Some(Self::Finished(FinishedRow::new(record))),
             None => {

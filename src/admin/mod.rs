@@ -1,5 +1,6 @@
 //! The admin address: the live page, `/metrics` and the probes.
 
+mod alerts;
 mod buckets;
 mod history;
 mod hosts;

@@ -1,38 +1,53 @@
-//! The causes behind a period's failures.
+//! The causes behind a period's failures, with their counts.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use crate::record::{ErrorInfo, Outcome, Record};
 
-/// The distinct causes that are named for each outcome.
-const MAX_CAUSES: usize = 3;
+/// A server chooses its errors' codes, so they have no bound of their own.
+const MAX_CAUSES: usize = 16;
 
-#[derive(Debug, PartialEq, Serialize)]
-pub struct OutcomeCause {
+#[derive(Debug, Clone, PartialEq, Serialize)]
+struct OutcomeCause {
+    outcome: Outcome,
     upstream: Option<Arc<str>>,
     status: Option<u16>,
     error: Option<ErrorInfo>,
 }
 
-/// The first few distinct causes of each outcome that an upstream or the proxy brought about.
-pub fn causes(records: &[&Arc<Record>]) -> BTreeMap<Outcome, Vec<OutcomeCause>> {
-    let mut by_outcome = BTreeMap::<_, Vec<_>>::new();
-    for record in records {
-        if matches!(record.outcome, Outcome::Completed | Outcome::Cancelled) {
-            continue;
-        }
-        let cause = OutcomeCause {
-            upstream: record.upstream.clone(),
-            status: record.status,
-            error: record.error.clone(),
-        };
-        let known = by_outcome.entry(record.outcome).or_default();
-        if known.len() < MAX_CAUSES && !known.contains(&cause) {
-            known.push(cause);
+/// Those that an upstream or the proxy brought about. The commonest come first.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct OutcomeCauses(Vec<(OutcomeCause, u64)>);
+
+impl OutcomeCauses {
+    pub fn add(&mut self, record: &Record) {
+        let &Record { outcome, status, .. } = record;
+        if !matches!(outcome, Outcome::Completed | Outcome::Cancelled) {
+            let (upstream, error) = (record.upstream.clone(), record.error.clone());
+            self.count(OutcomeCause { outcome, upstream, status, error }, 1);
         }
     }
-    by_outcome
+
+    pub fn merge(&mut self, other: &Self) {
+        other.0.iter().for_each(|(cause, requests)| self.count(cause.clone(), *requests));
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        size_of_val(&self.0[..])
+    }
+
+    fn count(&mut self, cause: OutcomeCause, requests: u64) {
+        match self.0.iter_mut().find(|(known, _)| *known == cause) {
+            Some((_, sum)) => *sum += requests,
+            // The rarest gives way, so that a new cause can still become the commonest.
+            None => {
+                self.0.truncate(MAX_CAUSES - 1);
+                self.0.push((cause, requests));
+            }
+        }
+        self.0.sort_by_key(|&(_, requests)| Reverse(requests));
+    }
 }

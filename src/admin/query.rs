@@ -8,7 +8,7 @@ use super::retention::MAX_RECORDS;
 use crate::diagnosis::FindingKind;
 use crate::live::OpenRequest;
 use crate::record::Record;
-use crate::stats::Figure;
+use crate::stats::{Figure, MissCause};
 
 /// The rows of a list, unless the viewer asks for more.
 const DEFAULT_LIST_ROWS: usize = 50;
@@ -32,6 +32,8 @@ pub struct ViewQuery {
     finding: Option<String>,
     /// A prefix verdict.
     verdict: Option<String>,
+    /// The title of a cause of cache misses.
+    miss: Option<String>,
     /// As `name=value`.
     label: Option<String>,
     client: Option<String>,
@@ -39,7 +41,7 @@ pub struct ViewQuery {
     phase: Option<String>,
     /// All or part of an id, in lower case.
     pub id: Option<String>,
-    /// The span id of the open request that the viewer is watching.
+    /// The span id of the request that the viewer is watching or has asked for.
     pub follow: Option<String>,
     /// The session of the request that the viewer has opened.
     pub session: Option<String>,
@@ -65,6 +67,7 @@ impl ViewQuery {
             finish: get("finish"),
             finding: get("finding"),
             verdict: get("verdict"),
+            miss: get("miss"),
             label: get("label"),
             client: get("client"),
             phase: get("phase"),
@@ -99,7 +102,10 @@ impl ViewQuery {
         let verdict = |wanted: &str| {
             record.prefix.as_ref().is_some_and(|prefix| prefix.verdict.name() == wanted)
         };
+        let miss =
+            |wanted: &str| MissCause::of(record).is_some_and(|cause| cause.title() == wanted);
         self.outcome.as_deref().is_none_or(outcome)
+            && self.miss.as_deref().is_none_or(miss)
             && self.verdict.as_deref().is_none_or(verdict)
             && self.finding.as_deref().is_none_or(finding)
             && self.note.as_deref().is_none_or(note)

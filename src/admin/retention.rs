@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::buckets::{ModelKey, relocate};
+use super::buckets::{ModelKey, RetainedRecord, relocate};
 use crate::record::{Finish, Note, Outcome, Record};
 
 /// A record takes about 1 KiB.
@@ -13,15 +13,6 @@ pub const MAX_RECORDS: usize = 2000;
 const MAX_HEALTHY_PER_CLASS: usize = 250;
 /// When space runs out, a failed or noted class may be this many times as large as a healthy one.
 const HEALTHY_WEIGHT: usize = 4;
-
-#[derive(Debug, Clone)]
-pub struct RetainedRecord {
-    /// Rises with each record.
-    pub sequence: u64,
-    /// When it ended, in seconds since the history began.
-    pub ended: u64,
-    pub record: Arc<Record>,
-}
 
 /// Requests that ended in the same way. Each class has its own queue, so a busy model or a common
 /// note cannot push out a rare failure.
@@ -50,7 +41,7 @@ pub struct RecordStore {
 }
 
 impl RecordStore {
-    pub fn add(&mut self, model: ModelKey, ended: u64, record: Arc<Record>) {
+    pub fn add(&mut self, model: ModelKey, ended: u64, record: Arc<Record>) -> RetainedRecord {
         let class = RetentionClass {
             model,
             outcome: record.outcome,
@@ -61,7 +52,8 @@ impl RecordStore {
         let healthy = class.is_healthy();
         let queue = self.queues.entry(class).or_default();
         self.added += 1;
-        queue.push_back(RetainedRecord { sequence: self.added, ended, record });
+        let retained = RetainedRecord { sequence: self.added, ended, record };
+        queue.push_back(retained.clone());
         if healthy && queue.len() > MAX_HEALTHY_PER_CLASS {
             queue.pop_front();
         } else if self.len < MAX_RECORDS {
@@ -69,6 +61,7 @@ impl RecordStore {
         } else {
             self.evict_from_largest_class();
         }
+        retained
     }
 
     fn evict_from_largest_class(&mut self) {

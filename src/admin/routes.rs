@@ -47,6 +47,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("dom.js", SCRIPT),
     asset!("empty.js", SCRIPT),
     asset!("figures.js", SCRIPT),
+    asset!("findings.js", SCRIPT),
     asset!("format.js", SCRIPT),
     asset!("lists.js", SCRIPT),
     asset!("main.js", SCRIPT),
@@ -57,6 +58,7 @@ const ASSETS: &[(&str, &str, &str)] = &[
     asset!("session.js", SCRIPT),
     asset!("shares.js", SCRIPT),
     asset!("timeline.js", SCRIPT),
+    asset!("waterfall.js", SCRIPT),
 ];
 
 /// Even if a client's text became markup, it could neither run nor load anything.

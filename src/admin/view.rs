@@ -9,16 +9,18 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::buckets::SeriesStats;
+use super::alerts::{Alert, alerts};
+use super::buckets::{RetainedRecord, SeriesStats};
 use super::history::Period;
 use super::lists::{FinishedList, FollowedRequest, SessionList, open_list};
-use super::outcome_causes::{OutcomeCause, causes};
+use super::outcome_causes::OutcomeCauses;
 use super::query::ViewQuery;
+use super::timeline::Timeline;
 use super::{Admin, ProxyInfo};
 use crate::diagnosis::{ChangeNotice, Finding};
 use crate::live::UnmeasuredPath;
 use crate::record::{Finish, Note, Outcome, PrefixVerdict};
-use crate::stats::{MissSummary, NoteHelp, OutcomeHelp, Ratio, Sketch, TimelineRow};
+use crate::stats::{MissSummary, NoteHelp, OutcomeHelp, Ratio, Sketch};
 
 #[derive(Serialize)]
 pub struct PageView<'a> {
@@ -29,8 +31,10 @@ pub struct PageView<'a> {
     idle: bool,
     models: BTreeSet<Arc<str>>,
     now_ms: i64,
+    started_ms: i64,
     step_seconds: u64,
-    findings: Vec<Finding>,
+    findings: Vec<Value>,
+    alerts: Vec<Alert>,
     /// What to say if there are none.
     no_findings: String,
     changes: Vec<ChangeNotice>,
@@ -42,14 +46,14 @@ pub struct PageView<'a> {
     points: Vec<Value>,
     open: Value,
     recent: FinishedList,
-    timeline: Vec<TimelineRow>,
+    timeline: Timeline,
     follow: Option<String>,
     followed: Option<FollowedRequest>,
     session: Option<SessionList>,
     /// What a paused page sends back, to list the requests of this moment again.
     since: u64,
     until: u64,
-    causes: BTreeMap<Outcome, Vec<OutcomeCause>>,
+    causes: OutcomeCauses,
     outcome_help: BTreeMap<Outcome, OutcomeHelp>,
     advice: BTreeMap<Note, NoteHelp>,
     broken_notes: &'static [Note],
@@ -62,13 +66,15 @@ impl<'a> PageView<'a> {
         let open = admin.live.snapshot(now);
         let period = Period::new(&history, query.seconds);
         let (since, until) = query.frozen.unwrap_or((period.start, history.ended));
-        let in_period: Vec<_> = (history.records.iter())
-            .filter(|retained| retained.ended >= since && retained.sequence <= until)
-            .map(|retained| &retained.record)
-            .filter(|record| query.selects(admin, record.context.proxy_index, record.model()))
+        let is_chosen = |RetainedRecord { ended, sequence, record }: &RetainedRecord| {
+            *ended >= since
+                && *sequence <= until
+                && query.selects(admin, record.context.proxy_index, record.model())
+        };
+        let finished = Vec::from_iter(history.records.iter().filter(|it| is_chosen(it)));
+        let selected_open: Vec<_> = (open.iter())
+            .filter(|request| query.selects(admin, request.proxy_index, request.model.as_deref()))
             .collect();
-        let selected_open = (open.iter())
-            .filter(|request| query.selects(admin, request.proxy_index, request.model.as_deref()));
 
         let began =
             admin.history.started + Duration::from_secs(since.min(history.uptime.as_secs()));
@@ -117,35 +123,38 @@ impl<'a> PageView<'a> {
             idle: history.ended == 0 && open.is_empty(),
             models: series.filter_map(|series| series.model.clone()).collect(),
             now_ms: Timestamp::now().as_millisecond(),
+            started_ms: admin.history.started_at.as_millisecond(),
             step_seconds: period.step,
             cache_misses: total.cache.misses(),
             verdicts: PrefixVerdict::ALL,
             total: figures(&total, total_samples, covered, covered),
             by_model: by_model.into_iter().map(of_model).collect(),
             points,
-            timeline: super::timeline::rows(
-                &in_period,
-                selected_open.clone().collect(),
-                Timestamp::now(),
-            ),
-            open: open_list(admin, query, selected_open.collect()),
-            recent: FinishedList::new(admin, query, &history, &period, &in_period, &diagnosis),
+            timeline: Timeline::new(&history, &open, &finished, selected_open.clone()),
+            alerts: alerts(&selected_open, total.slowest_reply),
+            open: open_list(admin, query, selected_open),
+            recent: FinishedList::new(query, &history, &period, is_chosen, &diagnosis),
             follow: query.follow.clone(),
-            followed: (query.follow.as_deref())
-                .and_then(|span_id| FollowedRequest::find(admin, span_id, &history, &open)),
+            followed: (query.follow.as_deref()).and_then(|span_id| {
+                FollowedRequest::find(admin, span_id, &history, &period, &open)
+            }),
             session: query.session.as_deref().map(|id| SessionList::new(id, &history)),
             since,
             until,
-            causes: causes(&in_period),
+            causes: total.causes,
             outcome_help: Outcome::ALL.iter().map(|&outcome| (outcome, outcome.into())).collect(),
             broken_notes: &Note::BROKEN,
-            findings: diagnosis.findings,
+            findings: diagnosis.findings.iter().map(finding).collect(),
             no_findings: diagnosis.all_clear,
             changes: diagnosis.changes,
             unmeasured: admin.live.unmeasured.snapshot(),
             advice: Note::ALL.iter().map(|&note| (note, note.into())).collect(),
         }
     }
+}
+
+fn finding(Finding { kind, requests, text, wording, .. }: &Finding) -> Value {
+    json!({"kind": kind, "requests": requests, "text": text, "wording": wording})
 }
 
 /// The figures of a stretch that began `age` seconds ago and has lasted `seconds`.
@@ -177,6 +186,7 @@ fn figures(stats: &SeriesStats, samples: u64, age: f64, seconds: f64) -> Value {
         "input_rate": rate(counts.input),
         "estimated": counts.exact_share().is_some_and(|share| share < 1.0),
         "cache_reached": stats.cache.overall_share(),
+        "has_cached_counts": stats.cache.reached_share().is_some(),
         "cache_possible": stats.cache.possible_share(),
         "in_flight": (samples > 0).then(|| stats.open as f64 / samples as f64),
     })

@@ -14,7 +14,7 @@ use super::kind::FindingKind::{self, *};
 use super::ledger::Row;
 use super::limit::{Limit, QueueLimit};
 use super::samples::median;
-use super::words;
+use super::words::{self, Wording};
 use crate::record::{Outcome, Part, Prefix, SpanId, WaitedFor};
 
 /// Failures stand out above this share of the requests.
@@ -51,6 +51,8 @@ pub struct Finding {
     /// As the engine counted them, for `queueing` and `preemption`.
     pub preemptions: Option<u64>,
     pub text: String,
+    #[serde(skip)]
+    pub wording: Wording,
     /// The condition for `report --where` that selects these requests.
     pub filter: String,
 }
@@ -81,7 +83,9 @@ pub struct RequestLoss {
     pub start: f64,
     pub is_selected: bool,
     pub kind: FindingKind,
+    /// For all the requests that this one stands for, of which there are `weight`.
     pub seconds: f64,
+    pub weight: f32,
 }
 
 /// The rows to diagnose, in the order of their starts. A row's tag says whether it is selected.
@@ -158,6 +162,7 @@ impl Traffic {
                 is_selected: row.tag,
                 kind,
                 seconds,
+                weight: row.weight,
             }
         });
         losses.collect()
@@ -183,6 +188,7 @@ impl Traffic {
         let findings = cases.iter().enumerate().map(|(rank, (_, case))| {
             let limit = (case.kind == Queueing).then(|| QueueLimit::of(case));
             let change = changes.iter().find(|change| Some(change.at) == case.since && rank == 0);
+            let wording = words::finding(case, change, totals.requests);
             Finding {
                 kind: case.kind,
                 requests: case.requests().round() as u64,
@@ -195,7 +201,8 @@ impl Traffic {
                 slots: limit.and_then(|it| it.slots),
                 preemptions: (case.engine.and_then(|it| it.preemptions))
                     .filter(|_| matches!(case.kind, Queueing | Preemption)),
-                text: words::finding(case, change, totals.requests),
+                text: wording.text(),
+                wording,
                 filter: format!("finding={}", case.kind.name()),
             }
         });

@@ -3,6 +3,7 @@
 //! Records stream from `log` into a `Run`, which holds only sums and sketches. `render` turns the
 //! result into tables, JSON or a page.
 
+mod affected;
 mod args;
 mod cache;
 mod capacity;

@@ -2,7 +2,9 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
+use super::affected::{AffectedRequests, ListedRequest};
 use super::args::ReportArgs;
 use super::cache::CacheReport;
 use super::capacity::Capacity;
@@ -46,9 +48,10 @@ pub struct Run {
     pub sessions: Option<SessionTable>,
     /// For `--session`, in the order in which they began.
     pub turns: Vec<Record>,
-    /// Only the HTML report needs these two.
+    /// Only the HTML report needs these three.
     pub time_series: Option<TimeSeries>,
     pub timeline: Option<TimelineWindow>,
+    pub affected: AffectedRequests,
     pub neighbors: NoisyNeighbors,
     pub objectives: Objectives,
     /// For `--slo-by`.
@@ -77,8 +80,13 @@ impl Run {
         run.neighbors = NoisyNeighbors::new(selection.has_conditions());
         let mut ledger = Ledger::new(MAX_DIAGNOSED);
         run.input = selection.read(records, |record, selected| {
-            ledger.add(&record, selected);
-            ledger.thin(|&selected| if selected { SELECTED_INTEREST } else { 1.0 });
+            let listed = run.timeline.as_mut().map(|timeline| {
+                let listed = Rc::new(ListedRequest::new(&record));
+                timeline.add(listed.clone(), selected);
+                listed
+            });
+            ledger.add(&record, (selected, listed));
+            ledger.thin(|&(selected, _)| if selected { SELECTED_INTEREST } else { 1.0 });
             run.neighbors.add(&record, selected);
             if selected {
                 run.add(record, args);
@@ -91,9 +99,13 @@ impl Run {
             }
             Ok(())
         })?;
-        let traffic: Traffic = ledger.rows().iter().cloned().collect();
+        let traffic: Traffic = ledger.rows().iter().map(|row| row.selected_if(row.tag.0)).collect();
         run.diagnosis = traffic.diagnose();
         run.history = History::new(&traffic, &run.diagnosis, CHART_STEPS);
+        if let Some(timeline) = &run.timeline {
+            let held = ledger.rows().iter().filter_map(|row| row.tag.1.clone());
+            run.affected = AffectedRequests::new(&run.diagnosis, held, timeline.worst().cloned());
+        }
         run.overall = run.groups.overall();
         run.turns.sort_by_key(|record| record.start);
         if selection.has_conditions() {
@@ -120,6 +132,7 @@ impl Run {
             turns: Vec::new(),
             time_series: args.html.as_ref().map(|_| TimeSeries::default()),
             timeline: args.html.as_ref().map(|_| TimelineWindow::default()),
+            affected: AffectedRequests::default(),
             neighbors: NoisyNeighbors::default(),
             group_objectives: (!args.slo_by.is_empty())
                 .then(|| Groups::judging(RecordKey::combine(&args.slo_by), objectives.clone())),
@@ -164,9 +177,6 @@ impl Run {
         }
         if let Some(time_series) = &mut self.time_series {
             time_series.add(&record);
-        }
-        if let Some(timeline) = &mut self.timeline {
-            timeline.add(&record);
         }
         if args.id.is_some() && self.found.len() < MAX_FOUND {
             self.found.push(Record::clone(&record));

@@ -32,4 +32,4 @@ pub use request::{
 };
 pub use sketch::Sketch;
 pub use summary::{Summary, Totals};
-pub use timeline::{EngineName, TimelinePause, TimelineRow, label_list, link_pauses};
+pub use timeline::{EngineName, Segment, TimelinePause, TimelineRow, label_list, segments};

@@ -1,18 +1,14 @@
-//! Requests on one clock, with each pause linked to its cause. The live page, the HTML report and
-//! the Perfetto trace all draw these rows.
+//! Requests on one clock. The live page, the HTML report and the Perfetto trace all draw these rows.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::Serialize;
 
 use super::{uncached_tokens, worst_stall};
-use crate::record::{Interference, Interval, Micros, Outcome, Phase, Record, SpanId, TraceId};
-
-/// A pause is compared with this many of the prefills that ended after it.
-const MAX_CANDIDATES: usize = 8;
-/// How far apart the outputs of one engine step may arrive.
-const STEP_JITTER: Micros = Micros::from_millis(10);
+use crate::record::{
+    Breakdown, Interference, Interval, Micros, Outcome, Part, Phase, Record, SpanId, TraceId,
+};
 
 #[derive(Debug, Clone, Serialize)]
 pub struct TimelineRow {
@@ -31,6 +27,8 @@ pub struct TimelineRow {
     pub uncached_tokens: Option<u64>,
     pub uncached_tokens_estimated: bool,
     pub interference: Option<Interference>,
+    pub queued_behind: Option<SpanId>,
+    pub segments: Vec<Segment>,
     /// In the order of their starts.
     pub pauses: Vec<TimelinePause>,
     #[serde(skip)]
@@ -43,7 +41,46 @@ pub struct TimelineRow {
 pub struct TimelinePause {
     #[serde(flatten)]
     pub interval: Interval,
+    /// Only a trace looks for it. The record names one cause for all of its pauses.
+    #[serde(skip)]
     pub cause: Option<SpanId>,
+}
+
+/// One part of a breakdown, at its place in the request.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+pub struct Segment {
+    pub part: Part,
+    #[serde(flatten)]
+    pub interval: Interval,
+    pub is_estimate: bool,
+}
+
+/// The parts that took time, end to end. Pauses and a slow client come in among the decoding, and
+/// are put after it.
+pub fn segments(record: &Record) -> Vec<Segment> {
+    use Part::*;
+    let whole = Breakdown { unknown_ms: record.duration_ms, ..Breakdown::default() };
+    let breakdown = record.breakdown.unwrap_or(whole);
+    let time = |part| (part, breakdown.part(part).unwrap_or_default());
+    let before = [Proxy, Upload, Load, Queue, Prefill].map(time);
+    let known = before.iter().fold(Micros::ZERO, |sum, &(_, length)| sum + length);
+    let first_output = record.ttft_ms.unwrap_or(record.duration_ms);
+    let early = first_output.since(known).min(breakdown.unknown_ms);
+    let late = breakdown.unknown_ms.since(early);
+    let after = [(Unknown, early), time(Decode), time(Paused), time(Client), (Unknown, late)];
+    let mut at = Micros::ZERO;
+    let parts = before.into_iter().chain(after).filter(|&(_, length)| length > Micros::ZERO);
+    let place = |(part, length)| {
+        let is_estimate = match part {
+            Queue => record.server.queue_ms.is_none(),
+            Prefill => record.server.prefill_ms.is_none(),
+            _ => false,
+        };
+        let interval = Interval { at, length };
+        at = at + length;
+        Segment { part, interval, is_estimate }
+    };
+    parts.map(place).collect()
 }
 
 /// An engine, as one instance of streamtap saw it.
@@ -81,6 +118,8 @@ impl TimelineRow {
             uncached_tokens: uncached_tokens(record),
             uncached_tokens_estimated: record.cached_input_tokens.is_none(),
             interference: record.interference,
+            queued_behind: record.breakdown.and_then(|it| it.queued_behind),
+            segments: segments(record),
             pauses: pauses
                 .into_iter()
                 .map(|interval| TimelinePause { interval, cause: None })
@@ -107,6 +146,11 @@ impl TimelineRow {
         self.interference.map_or(Micros::ZERO, |interference| interference.caused_ms)
     }
 
+    /// The request whose prefill cost this one's pauses the most.
+    pub fn paused_by(&self) -> Option<SpanId> {
+        self.interference?.cause_span_id
+    }
+
     /// The phases that took time, from the request's start to its end with no hole.
     pub fn phases(&self) -> impl Iterator<Item = (Phase, Interval)> + use<> {
         let end = self.duration_ms;
@@ -120,44 +164,5 @@ impl TimelineRow {
         .into_iter()
         .filter(|(_, from, to)| from < to)
         .map(|(phase, at, to)| (phase, Interval { at, length: to.since(at) }))
-    }
-}
-
-/// A record names only its largest cause. Each of its pauses belongs to the first of the engine's
-/// known causes that was waiting throughout that pause.
-pub fn link_pauses(rows: &mut [TimelineRow]) {
-    let mut causes: HashMap<EngineName, Vec<(i64, i64, SpanId)>> = HashMap::new();
-    for row in rows.iter().filter(|row| row.caused() > Micros::ZERO) {
-        let first_output = row.clock(row.ttft_ms.unwrap_or(row.duration_ms));
-        causes.entry(row.engine.clone()).or_default().push((
-            first_output,
-            row.start_us,
-            row.span_id,
-        ));
-    }
-    causes.values_mut().for_each(|causes| causes.sort_unstable_by_key(|cause| cause.0));
-
-    for row in rows {
-        let Some(largest) = row.interference.and_then(|it| it.cause_span_id) else { continue };
-        let causes = causes.get(&row.engine).map_or(&[][..], Vec::as_slice);
-        for index in 0..row.pauses.len() {
-            let Interval { at, length } = row.pauses[index].interval;
-            let slack = row.median_gap + row.median_gap + STEP_JITTER;
-            let slack = slack.min(Micros::from_micros(length.micros() / 2));
-            let (began, ended) = (row.clock(at + slack), row.clock((at + length).since(slack)));
-            let later = &causes[causes.partition_point(|cause| cause.0 < ended)..];
-            let mut candidates = later.iter().take(MAX_CANDIDATES);
-            let cause = candidates.find(|&&(_, start, id)| start <= began && id != row.span_id);
-            row.pauses[index].cause = cause.map(|cause| cause.2);
-        }
-        // The cause may be open still, or have been filtered out.
-        if row.pauses.iter().all(|pause| pause.cause.is_none())
-            && let Some(longest) = row.pauses.iter_mut().max_by_key(|pause| pause.interval.length)
-            && row
-                .interference
-                .is_some_and(|it| it.suffered_ms + it.suffered_ms >= longest.interval.length)
-        {
-            longest.cause = Some(largest);
-        }
     }
 }

@@ -61,6 +61,8 @@ impl Screen {
         }
         let Some(view) = &self.view else { return lines };
         lines.push(heading(view, width));
+        let alerts = view.alerts.iter().flat_map(|alert| wrap(&alert.summary, width, "", ""));
+        lines.extend(alerts.map(|line| Line::from(line).red()));
         let middle = [shares(&view.total, width), models(view, width)].concat();
         let open = open_requests(&view.open, width);
         let others = lines.len() + middle.len() + open.len().min(MIN_OPEN_ROWS);
@@ -83,7 +85,7 @@ fn heading(view: &View, width: usize) -> Line<'static> {
 
 /// The first is always whole. The others shrink to a line each, from the last on, until all fit.
 fn findings(view: &View, width: usize, height: usize) -> Lines {
-    if view.findings.is_empty() {
+    if view.findings.is_empty() && view.alerts.is_empty() {
         let lines = wrap(&printable(&view.no_findings), width, "", "");
         return lines.into_iter().map(Line::from).collect();
     }

@@ -7,6 +7,7 @@ pub struct View {
     pub instance: String,
     pub simulated: bool,
     pub findings: Vec<Finding>,
+    pub alerts: Vec<Alert>,
     pub no_findings: String,
     pub total: Figures,
     pub by_model: Vec<(Option<String>, Figures)>,
@@ -16,6 +17,11 @@ pub struct View {
 #[derive(Deserialize)]
 pub struct Finding {
     pub text: String,
+}
+
+#[derive(Deserialize)]
+pub struct Alert {
+    pub summary: String,
 }
 
 #[derive(Deserialize)]

@@ -9,6 +9,7 @@ from playwright.sync_api import Browser, Page, expect, sync_playwright
 from harness import install, streamtap
 from harness.servers import LlamaServer, Vllm
 from harness.streamtap import Streamtap
+from scripted import ScriptedUpstream
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,6 +35,20 @@ def vllm(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Vllm]:
 def proxy(llama: LlamaServer, tmp_path: Path) -> Iterator[Streamtap]:
     """A new streamtap in front of llama-server."""
     with streamtap.start(tmp_path / "proxy", "serve", "--upstream", llama.url) as running:
+        yield running
+
+
+@pytest.fixture
+def upstream() -> Iterator[ScriptedUpstream]:
+    with ScriptedUpstream() as server:
+        yield server
+
+
+@pytest.fixture
+def scripted(upstream: ScriptedUpstream, tmp_path: Path) -> Iterator[Streamtap]:
+    """A new streamtap in front of the scripted upstream."""
+    serve = ["serve", "--upstream", upstream.url, "--label", "team=x-team"]
+    with streamtap.start(tmp_path, *serve) as running:
         yield running
 
 

@@ -21,8 +21,9 @@ USAGE = {
 class ScriptedUpstream(ThreadingHTTPServer):
     """Streams a chat reply. These keys of the request's body change it:
 
-    `status` and `finish` replace 200 and "stop", `tokens` is the number of content events, and
-    `hold` makes the reply wait after them until `release` is called with the model's name.
+    `status`, `finish` and `usage` replace 200, "stop" and USAGE, `tokens` is the number of content
+    events, and `hold` makes the reply wait after them until `release` is called with the model's
+    name. With `stream` false, it waits before its headers.
     """
 
     def __init__(self) -> None:
@@ -49,6 +50,8 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self) -> None:
         script = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if not script["stream"]:
+            self.server.released(script["model"]).wait(TIMEOUT)
         self.send_response(script.get("status", 200))
         self.send_header("content-type", "text/event-stream")
         self.end_headers()
@@ -60,7 +63,7 @@ class _Handler(BaseHTTPRequestHandler):
             if script.get("hold"):
                 self.server.released(script["model"]).wait(TIMEOUT)
             last = {"index": 0, "delta": {}, "finish_reason": script.get("finish", "stop")}
-            self._send({"choices": [last], "usage": USAGE})
+            self._send({"choices": [last], "usage": script.get("usage", USAGE)})
             self.wfile.write(b"data: [DONE]\n\n")
 
     def _send(self, event: dict[str, Any]) -> None:

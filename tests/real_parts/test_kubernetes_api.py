@@ -152,5 +152,7 @@ def test_the_sidecar_is_added_to_a_running_deployment(cluster: Cluster) -> None:
 
     [sidecar] = cluster.admit_pod(namespace)["spec"]["initContainers"]
     assert (sidecar["name"], sidecar["restartPolicy"]) == ("streamtap", "Always")
-    [port] = json.loads(cluster.kubectl("get", "service/vllm", namespace, "-ojson"))["spec"]["ports"]
+    [port] = json.loads(cluster.kubectl("get", "service/vllm", namespace, "-ojson"))["spec"][
+        "ports"
+    ]
     assert port["targetPort"] in sidecar["ports"][0].values()

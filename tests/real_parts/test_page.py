@@ -1,4 +1,4 @@
-"""The live page and the HTML report, in headless Chromium."""
+"""The live page, in headless Chromium."""
 
 import json
 import re
@@ -10,8 +10,9 @@ import pytest
 from playwright.sync_api import Page, expect
 
 from harness import streamtap
-from harness.process import TIMEOUT, run
+from harness.process import TIMEOUT
 from harness.streamtap import Streamtap
+from pages import is_dark
 
 TIME = re.compile(r"\d m?s$")
 
@@ -46,8 +47,7 @@ def test_a_stall_is_marked_explained_and_opens_its_record(demo: Streamtap, page:
     page.goto(demo.admin)
     page.get_by_label("Sort").select_option(label="Longest gap")
     worst = page.locator("#recent-rows tr").first
-    # Pauses are drawn in the same colour, so only the title tells a stall from them.
-    expect(worst.locator(".timeline[title*=stall] .bad").first).to_be_visible()
+    expect(worst).to_contain_text("stalled")
     expect(page.locator("#notes")).to_contain_text("went silent")
 
     worst.click()
@@ -57,7 +57,7 @@ def test_a_stall_is_marked_explained_and_opens_its_record(demo: Streamtap, page:
         lambda: next((r for r in demo.records() if r["trace_id"] == trace_id), None),
     )
     assert "stalled" in record["notes"]
-    assert page.get_by_role("dialog").locator("dt").all_inner_texts() == list(record)
+    assert page.get_by_role("dialog").locator("dt").all_text_contents() == list(record)
 
 
 def test_it_works_from_the_keyboard(demo: Streamtap, page: Page) -> None:
@@ -69,7 +69,7 @@ def test_it_works_from_the_keyboard(demo: Streamtap, page: Page) -> None:
     page.keyboard.press("ArrowLeft")
     expect(page.locator(".tip:visible")).to_contain_text("p95")
 
-    page.get_by_label("Sort").focus()
+    page.get_by_text("More filters").focus()
     page.keyboard.press("Tab")
     page.keyboard.press("ArrowDown")
     focused = page.evaluate_handle("document.activeElement")
@@ -104,11 +104,9 @@ def test_it_fits_the_window_and_its_colours(
     page.emulate_media(color_scheme=scheme)
     page.set_viewport_size({"width": width, "height": 768})
     page.goto(demo.admin)
-    expect(page.locator("#recent-rows .timeline").first).to_be_visible()
+    expect(page.locator("#recent-rows .track").first).to_be_visible()
     assert page.evaluate("document.documentElement.scrollWidth") <= width
-    background = page.evaluate("getComputedStyle(document.body).backgroundColor")
-    red = int(re.findall(r"\d+", background)[0])
-    assert (red < 128) == (scheme == "dark")
+    assert is_dark(page) == (scheme == "dark")
 
 
 def test_from_no_traffic_to_no_connection(demo: Streamtap, page: Page, tmp_path: Path) -> None:
@@ -123,17 +121,3 @@ def test_from_no_traffic_to_no_connection(demo: Streamtap, page: Page, tmp_path:
         page.goto(f"{proxy.admin}/?model=unused")
         expect(page.locator("#latency .headline p")).to_have_text(["\N{EN DASH}"] * 12)
     expect(page.get_by_role("status")).to_contain_text("No connection")
-
-
-def test_the_html_report_draws_its_charts(demo: Streamtap, page: Page, tmp_path: Path) -> None:
-    log, baseline = tmp_path / "run.jsonl", tmp_path / "baseline.jsonl"
-    lines = [json.dumps(record) + "\n" for record in demo.records(at_least=60)]
-    log.write_text("".join(lines[::2]))
-    baseline.write_text("".join(lines[1::2]))
-    report = tmp_path / "report.html"
-    run(streamtap.binary(), "report", log, "--baseline", baseline, "--html", report)
-    page.set_viewport_size({"width": 360, "height": 768})
-    page.goto(report.as_uri())
-    for chart in ["Changes and their intervals", "TTFT by percentile", "TTFT over time"]:
-        expect(page.get_by_role("img", name=chart)).to_be_visible()
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360

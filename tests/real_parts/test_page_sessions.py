@@ -20,7 +20,7 @@ def test_a_cache_miss_leads_to_its_request_and_its_session(demo: Streamtap, page
     expect(cause).to_contain_text("move what varies to the end.")
 
     cause.get_by_role("button").click()
-    expect(page.get_by_label("Prefix verdict")).to_have_value("prompt_changed")
+    expect(page.get_by_label("Cache miss", exact=True)).to_have_value("System prompt changed")
     page.goto(f"{page.url}&client=demo-support-bot/1.0&label=team=support")
     page.locator("#recent-rows tr").last.click()
     dialog = page.get_by_role("dialog")
@@ -31,7 +31,7 @@ def test_a_cache_miss_leads_to_its_request_and_its_session(demo: Streamtap, page
     dialog.get_by_role("button", name="Turn 1", exact=True).press("Enter")
     expect(current).to_contain_text("Turn 1")
     expect(dialog.locator(".session code")).to_have_text(
-        dialog.locator("dt:text-is('span_id') + dd").inner_text()
+        dialog.locator("dt:text-is('span_id') + dd").text_content()
     )
 
 

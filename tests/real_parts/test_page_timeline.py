@@ -1,75 +1,82 @@
-"""The timelines of the live page and of the HTML report, with the demo's traffic."""
-
-from pathlib import Path
+"""The live page's timeline, with the demo's traffic."""
 
 import pytest
 from playwright.sync_api import Page, expect
 
-from harness import streamtap
-from harness.process import run
-from harness.streamtap import Streamtap
+from harness.streamtap import Record, Streamtap
+from pages import tab_stops, wait_for_an_update
+
+pytestmark = pytest.mark.usefixtures("fail_on_page_errors")
 
 
-@pytest.mark.usefixtures("fail_on_page_errors")
-def test_choosing_a_pause_highlights_its_cause_and_the_reverse(page: Page, demo: Streamtap) -> None:
+def cause_of(record: Record) -> str | None:
+    return (record["interference"] or {}).get("cause_span_id")
+
+
+def test_a_paused_request_names_its_records_cause_whatever_is_filtered(
+    page: Page, demo: Streamtap
+) -> None:
+    victim = demo.wait_for("a victim", lambda: next(filter(cause_of, demo.records()), None))
+    page.goto(f"{demo.admin}/?model={victim['request_model']}")
+    for _ in range(4):
+        page.get_by_role("button", name="Zoom out").click()
+    page.locator(f"#lanes [data-span='{victim['span_id']}']").dispatch_event("click")
+    caption = page.locator("#timeline-caption")
+    expect(caption).to_contain_text(f"most of all that of request {cause_of(victim)}")
+
+    caption.get_by_role("button", name=victim["span_id"]).click()
+    dialog = page.get_by_role("dialog")
+    dialog.locator(".causes p", has_text="paused it").get_by_role("button").click()
+    expect(dialog.locator("dt:text-is('span_id') + dd")).to_have_text(cause_of(victim))
+
+
+def test_it_is_one_tab_stop_and_then_takes_the_arrow_keys(page: Page, demo: Streamtap) -> None:
     page.goto(demo.admin)
     lanes = page.locator("#lanes")
-    causes, pauses = lanes.locator(".p95.chosen"), lanes.locator(".bad.chosen")
-    follow = page.get_by_role("button", name="Follow")
+    expect(lanes.locator("[data-span]").nth(3)).to_be_attached()
+    assert tab_stops(page, "#lanes") == 1
 
-    def chosen_cause_has_pauses() -> bool:
-        if follow.is_enabled():
-            follow.click()
-        lanes.locator(".p95:visible").last.dispatch_event("click")
-        return causes.count() == 1 and pauses.locator("visible=true").count() > 0
+    lanes.press("ArrowUp")
+    chosen = lanes.locator(".chosen").get_attribute("data-span")
+    lanes.press("Enter")
+    expect(page.get_by_role("dialog").locator("dt:text-is('span_id') + dd")).to_have_text(chosen)
 
-    demo.wait_for("a cause whose victims have ended", chosen_cause_has_pauses)
-    cause = causes.locator("..").get_attribute("data-span")
-    assert cause
-    pauses.locator("visible=true").first.press("Enter")
-    expect(page.locator("#timeline-caption")).to_contain_text(f"probable cause is request {cause}")
-    expect(causes.locator("..")).to_have_attribute("data-span", cause)
 
-    def left() -> float:
-        return float(causes.evaluate("bar => parseFloat(bar.style.left)"))
+def test_it_holds_still_under_the_pointer_and_hides_no_row(page: Page, demo: Streamtap) -> None:
+    demo.records(at_least=40)
+    page.goto(demo.admin)
+    lanes = page.locator("#lanes")
+    expect(lanes.locator("[data-span]").first).to_be_attached()
+    lanes.hover()
+    before = lanes.inner_html()
+    wait_for_an_update(page)
+    assert lanes.inner_html() == before
+    assert lanes.evaluate("it => it.scrollHeight <= it.clientHeight")
 
-    def width() -> float:
-        return float(causes.evaluate("bar => parseFloat(bar.style.width)"))
+
+def test_it_zooms_and_moves(page: Page, demo: Streamtap) -> None:
+    demo.records(at_least=10)
+    page.goto(demo.admin)
+    lanes = page.locator("#lanes")
+    expect(lanes.locator(".part-decode:visible").first).to_be_attached()
+    lanes.press("ArrowUp")
+    bar = lanes.locator(".chosen span").first
+
+    def place(side: str) -> float:
+        return float(bar.evaluate("(bar, side) => parseFloat(bar.style[side])", side))
 
     page.get_by_role("button", name="Zoom out").click()
-    before = (left(), width())
+    width = place("width")
     page.get_by_role("button", name="Zoom out").click()
-    assert width() == pytest.approx(before[1] / 2, rel=0.01)
-    before = (left(), width())
+    assert place("width") == pytest.approx(width / 2, rel=0.01, abs=1e-6)
+    left = place("left")
     lanes.press("ArrowLeft")
-    assert left() == pytest.approx(before[0] + 20, abs=0.01)
+    assert place("left") == pytest.approx(left + 20, abs=0.01)
 
     box = lanes.bounding_box()
     assert box
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 20)
+    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 5)
     page.mouse.down()
-    page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + 20)
+    page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + 5)
     page.mouse.up()
-    assert left() == pytest.approx(before[0], abs=0.5)
-
-
-def test_the_report_links_a_pause_to_its_cause_without_a_script(
-    page: Page, demo: Streamtap, tmp_path: Path
-) -> None:
-    def has_both_sides() -> bool:
-        records = demo.records()
-        victims = [record for record in records if "delayed_by_prefill" in record["notes"]]
-        named = {victim["interference"]["cause_span_id"] for victim in victims}
-        return any(record["span_id"] in named for record in records)
-
-    demo.wait_for("a cause and its victim", has_both_sides)
-    report = tmp_path / "report.html"
-    run(streamtap.binary(), "report", demo.log, "--html", report)
-    page.goto(report.as_uri())
-    pause = page.locator(".lanes .bad[tabindex]").first
-    cause = page.locator(".lanes .p95." + str(pause.get_attribute("class")).split()[1])
-    expect(cause).to_have_css("outline-style", "none")
-    pause.focus()
-    expect(cause).to_have_css("outline-style", "solid")
-    cause.focus()
-    expect(pause).to_have_css("outline-style", "solid")
+    assert place("left") == pytest.approx(left, abs=0.5)

@@ -6,9 +6,9 @@ import { el, fill, find } from "./dom.js";
 import { count, counted, time } from "./format.js";
 
 /** @param {Miss} miss */
-function entry({ verdict, title, action, requests, missed_tokens: tokens, seconds: lost }) {
+function entry({ title, action, requests, missed_tokens: tokens, seconds: lost }) {
   const costs = [
-    countLink({ verdict }, counted(requests, "request")),
+    countLink({ miss: title }, counted(requests, "request")),
     ...(tokens === null ? [] : [el("span", "", `${count(tokens, true)} tokens`)]),
     ...(lost === null ? [] : [el("span", "", `~${time(lost * 1000)} lost`)]),
   ];
@@ -17,7 +17,8 @@ function entry({ verdict, title, action, requests, missed_tokens: tokens, second
 }
 
 /** @param {View} view */
-export function showCacheMisses({ cache_misses: misses }) {
-  const nothing = el("p", "nothing faint", "No avoidable miss was found in this period.");
+export function showCacheMisses({ cache_misses: misses, total }) {
+  const unknown = "The server gives no cached count for a request, so a miss cannot be told from a hit.";
+  const nothing = el("p", "nothing faint", total.has_cached_counts || !total.requests ? "No avoidable miss was found in this period." : unknown);
   fill(find("miss-list", HTMLElement), ...(misses.length ? misses.map(entry) : [nothing]));
 }

@@ -2,7 +2,7 @@
 
 /** @import {Figure, Stretch, View} from "./types.js" */
 import { el, fill, svg } from "./dom.js";
-import { clock, span } from "./format.js";
+import { clock } from "./format.js";
 
 /**
  * @typedef {object} Series
@@ -17,11 +17,14 @@ import { clock, span } from "./format.js";
  * @property {Series[]} series
  * @property {(value: number) => string} axis
  * @property {(value: Figure) => string} exact
+ * @property {number} [height] Of the area between the axes, in pixels.
+ * @property {(view: View) => number[]} [marks] Moments to number, in ms since 1970.
  */
 
 const LEFT = 46;
 const TOP = 6;
-const BOTTOM = 86;
+const HEIGHT = 80;
+const AXIS_HEIGHT = 18;
 /** A young history fills the chart, but for its first moments. */
 const LEAST_SECONDS = 30;
 
@@ -36,6 +39,7 @@ function ceiling(value) {
 
 export class Chart {
   #design;
+  #bottom;
   #canvas = svg("svg", { "aria-hidden": "true" });
   #tip = el("dl", "tip card");
   /** @type {View | null} */
@@ -50,6 +54,8 @@ export class Chart {
    */
   constructor(title, design) {
     this.#design = design;
+    this.#bottom = TOP + (design.height ?? HEIGHT);
+    this.#canvas.setAttribute("height", String(this.#bottom + AXIS_HEIGHT));
     const element = this.element;
     element.tabIndex = 0;
     element.role = "group";
@@ -107,7 +113,7 @@ export class Chart {
     const greatest = Math.max(...heights);
     const top = ceiling(greatest || 1);
     /** @param {number} value */
-    const y = (value) => BOTTOM - (value / top) * (BOTTOM - TOP);
+    const y = (value) => this.#bottom - (value / top) * (this.#bottom - TOP);
 
     const right = this.element.clientWidth;
     const parts = [0, top / 2, top].flatMap((value) => [
@@ -115,9 +121,10 @@ export class Chart {
       svg("text", { x: LEFT - 6, y: y(value) + 4, "text-anchor": "end" }, value ? (greatest ? axis(value) : "") : "0"),
     ]);
     parts.push(
-      svg("text", { x: LEFT, y: BOTTOM + 16 }, `${span(this.#seconds())} ago`),
-      svg("text", { x: right, y: BOTTOM + 16, "text-anchor": "end" }, "now"),
+      svg("text", { x: LEFT, y: this.#bottom + 16 }, `${clock(this.#view.now_ms - this.#seconds() * 1000)} UTC`),
+      svg("text", { x: right, y: this.#bottom + 16, "text-anchor": "end" }, "now"),
       ...(shape === "bars" ? this.#bars(points, y) : this.#lines(points, y)),
+      ...this.#marks(this.#view),
       ...this.#readout(this.#view),
     );
     this.#canvas.replaceChildren(...parts);
@@ -143,7 +150,7 @@ export class Chart {
         const d = `M${run.join("L")}`;
         const line = svg("path", { class: `line ${tone}`, d });
         if (this.#design.shape !== "area") return [line];
-        return [svg("path", { class: `area ${tone}`, d: `${d}V${BOTTOM}H${x0}z` }), line];
+        return [svg("path", { class: `area ${tone}`, d: `${d}V${this.#bottom}H${x0}z` }), line];
       });
     });
   }
@@ -167,6 +174,14 @@ export class Chart {
   }
 
   /** @param {View} view */
+  #marks(view) {
+    return (this.#design.marks?.(view) ?? []).flatMap((at, index) => {
+      const x = Math.max(this.#x((view.now_ms - at) / 1000), LEFT);
+      return [svg("path", { class: "mark", d: `M${x} 0V${this.#bottom}` }), svg("text", { class: "mark", x: x - 4, y: 10, "text-anchor": "end" }, String(index + 1))];
+    });
+  }
+
+  /** @param {View} view */
   #readout(view) {
     const cursor = this.#cursor;
     this.#tip.hidden = cursor === null;
@@ -174,7 +189,8 @@ export class Chart {
     /** @param {Stretch} point */
     const distance = (point) => Math.abs(this.#middle(point) - cursor);
     const point = view.points.reduce((best, next) => (distance(next) < distance(best) ? next : best));
-    const rows = this.#design.series.flatMap(({ name, tone, value }) => [
+    const series = this.#design.series.filter(({ value }) => this.#design.shape !== "bars" || value(point) !== null);
+    const rows = series.flatMap(({ name, tone, value }) => [
       el("dt", "", el("span", `key ${tone}`, name)),
       el("dd", "number", this.#design.exact(value(point))),
     ]);
@@ -182,6 +198,6 @@ export class Chart {
     const x = this.#middle(point);
     const roomOnTheLeft = x > this.element.clientWidth / 2;
     this.#tip.style.left = `${roomOnTheLeft ? x - this.#tip.offsetWidth - 8 : x + 8}px`;
-    return [svg("path", { class: "cursor", d: `M${x} ${TOP}V${BOTTOM}` })];
+    return [svg("path", { class: "cursor", d: `M${x} ${TOP}V${this.#bottom}` })];
   }
 }

@@ -3,7 +3,7 @@
 import { el, find, printable } from "./dom.js";
 
 /** The choices that filter the list of finished requests. */
-export const LIST_FILTERS = ["finding", "outcome", "note", "finish", "verdict", "label", "client", "id"];
+export const LIST_FILTERS = ["finding", "outcome", "note", "finish", "verdict", "miss", "label", "client", "id"];
 /** The menus whose options are fixed in the HTML. */
 const FIXED_MENUS = ["window", "sort", "phase"];
 
@@ -24,9 +24,12 @@ function controls() {
   );
 }
 
-/** Makes the URL and the controls agree with the choices. */
-function publish() {
-  history.replaceState(null, "", choices.size ? `?${choices}` : location.pathname);
+/**
+ * Makes the URL and the controls agree with the choices.
+ * @param {boolean} isStep Whether Back should undo it.
+ */
+function publish(isStep) {
+  history[isStep ? "pushState" : "replaceState"](null, "", choices.size ? `?${choices}` : location.pathname);
   for (const control of controls()) {
     const value = choices.get(control.id) ?? "";
     if (value && control instanceof HTMLSelectElement && ![...control.options].some((option) => option.value === value)) {
@@ -35,6 +38,8 @@ function publish() {
     if (control.value !== value) control.value = value;
   }
   find("clear", HTMLButtonElement).disabled = !isListFiltered();
+  const more = find("more-filters", HTMLDetailsElement);
+  more.open ||= controls().some((control) => more.contains(control) && control.value !== "");
 }
 
 export function isListFiltered() {
@@ -43,13 +48,15 @@ export function isListFiltered() {
 
 /** @param {Record<string, string>} values An empty value removes its choice. */
 export function choose(values) {
+  const isSearching = choices.has("id");
   const changed = Object.keys(values).filter((name) => values[name] !== (choices.get(name) ?? ""));
   if (!("limit" in values) && changed.some((name) => name !== "sort")) choices.delete("limit");
   for (const name of changed) {
     if (values[name]) choices.set(name, values[name]);
     else choices.delete(name);
   }
-  publish();
+  // Neither each letter of a search nor a longer list is a step.
+  publish(changed.some((name) => name !== "limit" && (name !== "id" || !isSearching)));
   if (changed.length) listener(changed);
 }
 
@@ -62,7 +69,7 @@ export function listRequests(filter) {
   const cleared = open ? { id: "" } : Object.fromEntries(LIST_FILTERS.map((name) => [name, ""]));
   choose({ ...cleared, ...filter });
   const list = find(open ? "open-list" : "recent-list", HTMLElement);
-  list.closest("section")?.scrollIntoView({ block: "nearest" });
+  list.closest("section")?.scrollIntoView({ block: "start" });
   list.focus({ preventScroll: true });
 }
 
@@ -107,4 +114,12 @@ for (const control of controls()) {
   control.addEventListener("input", () => choose({ [control.id]: control.value }));
 }
 find("clear", HTMLButtonElement).addEventListener("click", () => listRequests({}));
-publish();
+addEventListener("popstate", () => {
+  const earlier = new URLSearchParams(location.search);
+  const changed = [...new Set([...choices.keys(), ...earlier.keys()])].filter((name) => choices.get(name) !== earlier.get(name));
+  for (const name of changed) choices.delete(name);
+  for (const [name, value] of earlier) choices.set(name, value);
+  publish(false);
+  listener(changed);
+});
+publish(false);

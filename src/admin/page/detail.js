@@ -1,40 +1,35 @@
 // The dialog that shows one request whole.
 
-/** @import {Stage} from "./parts.js" */
-/** @import {Finished, LogRecord, OpenRequest, SessionView, View} from "./types.js" */
+/** @import {Finished, LogRecord, OpenRequest, Segment, SessionView, View} from "./types.js" */
 import { copyable, el, fill, find } from "./dom.js";
 import { DASH, clock, count, percent, sentence, time } from "./format.js";
 import {
   FINISH_HELP,
-  describe,
   describeCause,
   explanation,
-  finishedStages,
   latency,
   modelOf,
   noteTag,
-  openStages,
   outcomeTag,
   phaseTag,
   tag,
-  timeline,
   verdictTag,
 } from "./parts.js";
 import { sessionIdOf, sessionTable } from "./session.js";
-import { breakdownOf } from "./shares.js";
+import { segmentsSoFar, waterfall } from "./waterfall.js";
 
 const PREFIX_NOTES = ["prompt_changed", "cache_not_reused"];
 
 const dialog = find("detail", HTMLDialogElement);
 const body = find("detail-body", HTMLElement);
 
-/** The span id of the open request that the dialog follows, if there is one. */
+/** The span id of the request that the dialog follows or waits for, if there is one. */
 let followed = "";
 /** @type {LogRecord | null} The finished request that the dialog shows, if there is one. */
 let shown = null;
 /** @type {SessionView | null} The session that arrived last. */
 let session = null;
-let fetchSession = () => {};
+let fetchView = () => {};
 /** Whether the first press of the current click or double click was on the dialog. */
 let pressBeganHere = false;
 
@@ -67,8 +62,8 @@ export function followedSessionId() {
 }
 
 /** @param {() => void} callback It fetches a view now. */
-export function onSessionWanted(callback) {
-  fetchSession = callback;
+export function onViewWanted(callback) {
+  fetchView = callback;
 }
 
 /**
@@ -96,34 +91,66 @@ function plain(value) {
  * @param {object} request
  * @param {string} request.model
  * @param {(Node | string)[]} request.status
- * @param {Stage[]} request.stages
- * @param {Node[]} request.parts
+ * @param {Segment[]} request.segments
+ * @param {Node[]} request.causes
  * @param {Record<string, string>} request.facts
  * @param {Node[]} request.notes
  * @param {Node[]} request.turns
  * @param {{trace_id: string}} request.keys
  */
-function show({ model, status, stages, parts, facts, notes, turns, keys }) {
+function show({ model, status, segments, causes, facts, notes, turns, keys }) {
   fill(find("detail-title", HTMLElement), model);
-  const legend = stages.filter(({ name }) => name !== "pause").map((stage) => el("span", `key ${stage.tone}`, describe(stage)));
   const figures = Object.entries(facts).map(([name, value]) => el("div", "", el("span", "faint", name), el("p", "", value)));
   const pairs = Object.entries(keys).flatMap(([key, value]) => [el("dt", "", key), el("dd", "", plain(value))]);
   fill(
     body,
     el("p", "faint", ...status),
-    el("div", "", timeline(stages), el("p", "legend", ...legend)),
-    el("div", "breakdown", ...parts),
+    waterfall(segments),
+    el("div", "causes", ...causes),
     el("div", "facts", ...figures),
     el("div", "explanations", ...notes),
     el("div", "session", ...turns),
     el("div", "", el("h3", "", "Trace id"), copyable(keys.trace_id)),
-    el("div", "", el("h3", "", "Record"), el("dl", "", ...pairs)),
+    el("details", "", el("summary", "", "The whole record"), el("dl", "", ...pairs)),
   );
-  if (!dialog.open) {
-    pressBeganHere = false;
-    dialog.showModal();
-    dialog.scrollTop = 0;
-  }
+  openDialog();
+}
+
+function openDialog() {
+  if (dialog.open) return;
+  pressBeganHere = false;
+  dialog.showModal();
+  dialog.scrollTop = 0;
+}
+
+/** @param {string} spanId */
+export function openRequest(spanId) {
+  [followed, shown] = [spanId, null];
+  fill(find("detail-title", HTMLElement), `Request ${spanId}`);
+  fill(body, el("p", "faint", "Loading"));
+  openDialog();
+  fetchView();
+}
+
+/** @param {string} spanId */
+export function requestLink(spanId) {
+  const button = el("button", "link", spanId);
+  button.onclick = () => openRequest(spanId);
+  return button;
+}
+
+/**
+ * The other requests that the record names.
+ * @param {LogRecord} record
+ */
+function causesOf({ breakdown, interference, prefix }) {
+  /** @type {[string | null | undefined, string][]} */
+  const links = [
+    [breakdown?.queued_behind, "It queued behind request "],
+    [interference?.cause_span_id, `Other prompts paused it for ~${time(interference?.suffered_ms)}, most of all that of request `],
+    [prefix?.compared_with, "Its prompt was compared with that of request "],
+  ];
+  return links.flatMap(([id, words]) => (id ? [el("p", "", words, requestLink(id), ".")] : []));
 }
 
 /**
@@ -163,9 +190,9 @@ export function openFinished(request, view) {
   const status = record.status === null ? "got no status" : `got status ${record.status}`;
   show({
     model: modelOf(record),
-    status: [outcomeTag(record), ` This ${record.api} request began at ${clock(record.start)} and ${status}.`],
-    stages: finishedStages(request),
-    parts: [el("h3", "", "Where the time went"), ...breakdownOf(record)],
+    status: [outcomeTag(record), ` This ${record.api} request began at ${clock(record.start)} UTC and ${status}.`],
+    segments: request.segments,
+    causes: causesOf(record),
     facts: {
       TTFT: latency(request, "ttft_ms", "At least "),
       "First answer": latency(request, "first_answer_ms", "At least "),
@@ -182,7 +209,7 @@ export function openFinished(request, view) {
     turns: turnsOf(record, view),
     keys: record,
   });
-  if (session?.id !== sessionIdOf(record)) fetchSession();
+  if (session?.id !== sessionIdOf(record)) fetchView();
 }
 
 /** @param {OpenRequest} request */
@@ -192,8 +219,8 @@ export function openUnfinished(request) {
   show({
     model: request.model ?? DASH,
     status: [phaseTag(request), ` This ${request.api} request is still open.`],
-    stages: openStages(request),
-    parts: [],
+    segments: segmentsSoFar(request),
+    causes: [],
     facts: {
       TTFT: request.ttft_ms === null && request.streaming ? `At least ${time(request.age_ms)}` : time(request.ttft_ms),
       "First answer": time(request.first_answer_ms),
@@ -220,5 +247,5 @@ export function follow(view) {
   if (!followed || view.follow !== followed) return;
   if (view.followed?.finished) openFinished(view.followed.finished, view);
   else if (view.followed?.open) openUnfinished(view.followed.open);
-  else fill(body.children[0], "This request has ended, and its record has not arrived yet.");
+  else fill(body.children[0], "This request has ended, and the page does not hold its record. A report of the log finds it with --id.");
 }

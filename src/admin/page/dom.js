@@ -82,7 +82,8 @@ function patchChildren(old, fresh) {
 function patchElement(old, fresh) {
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const value = fresh.getAttribute(name);
-    if (value === old.getAttribute(name)) continue;
+    // What the viewer has opened stays open.
+    if (value === old.getAttribute(name) || name === "open") continue;
     if (value === null) old.removeAttribute(name);
     // The content security policy forbids setting this attribute, but not the property.
     else if (name === "style") old.style.cssText = value;

@@ -23,11 +23,6 @@ export function roundTime(ms) {
   return ms < 1000 ? `${SHORT.format(ms)} ms` : `${SHORT.format(ms / 1000)} s`;
 }
 
-/** @param {number} seconds */
-export function span(seconds) {
-  return seconds < 120 ? `${Math.round(seconds)} s` : `${Math.round(seconds / 60)} min`;
-}
-
 /**
  * @param {Figure} value
  * @param {boolean} estimated
@@ -59,11 +54,11 @@ export function sentence(clause) {
 }
 
 /**
- * The time of day where the viewer is.
+ * The time of day in UTC, as the findings and the log give it.
  * @param {number | string} instant
  */
 export function clock(instant) {
-  return new Date(instant).toLocaleTimeString("en", { hourCycle: "h23" });
+  return new Date(instant).toLocaleTimeString("en", { hourCycle: "h23", timeZone: "UTC" });
 }
 
 /**

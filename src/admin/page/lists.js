@@ -1,16 +1,24 @@
 // The lists of open and finished requests.
 
-/** @import {Finished, View} from "./types.js" */
+/** @import {View} from "./types.js" */
 import { choices, choose, countLink, isListFiltered, setOptions } from "./choices.js";
 import { openFinished, openUnfinished, whenFocusIsLost } from "./detail.js";
 import { el, fill, find, printable } from "./dom.js";
 import { DASH, clock, count, counted, percent, time } from "./format.js";
-import { finishedStages, latency, modelOf, openStages, phaseTag, statusTags, timeline } from "./parts.js";
+import { latency, modelOf, phaseTag, statusTags } from "./parts.js";
 import { Rows } from "./rows.js";
+import { bar, segmentsSoFar } from "./waterfall.js";
 
 const openRows = new Rows(find("open-rows", HTMLTableSectionElement), find("open-list", HTMLElement));
 const recentRows = new Rows(find("recent-rows", HTMLTableSectionElement), find("recent-list", HTMLElement));
 whenFocusIsLost(() => recentRows.focus());
+
+// Scrolling to the end of the list lengthens it, so that no request is a further click away.
+const recentList = find("recent-list", HTMLElement);
+recentList.addEventListener("scroll", () => {
+  const isNearEnd = recentList.scrollTop + 2 * recentList.clientHeight >= recentList.scrollHeight;
+  if (isNearEnd) find("recent-footer", HTMLElement).querySelector("button")?.click();
+});
 
 /** @param {string} model */
 function modelCell(model) {
@@ -20,7 +28,7 @@ function modelCell(model) {
 }
 
 /**
- * The time that a list's timelines share as their full width. The longest tenth of the requests
+ * The time that a list's bars share as their full width. The longest tenth of the requests
  * is squeezed to fit, so that one outlier cannot shrink all the others to nothing.
  * @param {number[]} lengths
  */
@@ -57,7 +65,7 @@ function showOpen(view) {
         modelCell(request.model ?? DASH),
         el("td", "", phaseTag(request)),
         el("td", "number", time(request.age_ms)),
-        el("td", "", timeline(openStages(request), scale)),
+        el("td", "", bar(segmentsSoFar(request), scale)),
       ];
       return { key: request.span_id, cells, open: () => openUnfinished(request) };
     }),
@@ -68,7 +76,7 @@ function showOpen(view) {
  * How many requests the period's counts say that the filters match, where they can tell.
  * @param {View} view
  */
-function countedMatches({ total }) {
+function countedMatches({ total, findings }) {
   const [name, ...others] = [...choices.keys()].filter((key) => !["model", "proxy", "window", "sort", "phase", "limit"].includes(key));
   if (name === undefined) return total.requests;
   /** @type {Record<string, Record<string, number>>} */
@@ -76,29 +84,21 @@ function countedMatches({ total }) {
     outcome: { ...total.outcomes, error: total.errors, abandoned: total.abandoned },
     note: { ...total.notes, broken: total.broken },
     finish: total.finishes,
+    finding: Object.fromEntries(findings.map(({ kind, requests }) => [kind, requests])),
   };
   return others.length ? 0 : (counts[name]?.[choices.get(name) ?? ""] ?? 0);
 }
 
 /** @param {View} view */
-function showFilters({ total, recent, advice, outcome_help, verdicts }) {
+function showFilters({ total, recent, advice, outcome_help, verdicts, cache_misses: misses }) {
   const outcomes = ["error", "abandoned", ...Object.keys(outcome_help)];
   setOptions("outcome", "Any outcome", outcomes, { error: "Any error", abandoned: "Abandoned waits" });
   setOptions("note", "Any note", ["broken", ...Object.keys(advice)], { broken: "Broken replies" });
   setOptions("finish", "Any finish", Object.keys(total.finishes));
   setOptions("verdict", "Any prefix", verdicts);
+  setOptions("miss", "Any cache miss", misses.map(({ title }) => title).sort());
   setOptions("label", "Any label", recent.labels);
   setOptions("client", "Any client", recent.clients);
-}
-
-/**
- * The rows in the chosen order. They arrive in it, but a paused page cannot fetch them again.
- * @param {Finished[]} rows
- */
-function sorted(rows) {
-  const sort = choices.get("sort");
-  const rank = (/** @type {Finished} */ row) => (sort ? (row.slowness[`${sort}_ms`] ?? -1) : row.ended_ms);
-  return [...rows].sort((a, b) => rank(b) - rank(a));
 }
 
 /** @param {View} view */
@@ -112,7 +112,7 @@ function showRecent(view) {
 
   const scale = sharedScale(rows.map(({ record }) => record.duration_ms));
   recentRows.show(
-    sorted(rows).map((request) => {
+    rows.map((request) => {
       const { record } = request;
       const cells = [
         el("td", "faint widest", clock(record.start)),
@@ -125,7 +125,7 @@ function showRecent(view) {
         el("td", "number widest", time(record.tpot_ms)),
         el("td", "number widest", latency(request, "worst_gap_ms", "≥ ")),
         el("td", "number", time(record.duration_ms)),
-        el("td", "", timeline(finishedStages(request), scale)),
+        el("td", "", bar(request.segments, scale)),
       ];
       return { key: record.span_id, cells, open: () => openFinished(request, view) };
     }),

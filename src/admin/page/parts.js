@@ -1,64 +1,8 @@
 // What the lists and the detail of a request both draw.
 
-/** @import {Figure, Finished, Help, LogRecord, OpenRequest, OutcomeCause, Stall, View} from "./types.js" */
+/** @import {Finished, Help, LogRecord, OpenRequest, OutcomeCause, View} from "./types.js" */
 import { el } from "./dom.js";
 import { DASH, time } from "./format.js";
-
-/** @typedef {{name: string, tone: string, start: number, end: number}} Stage */
-
-/**
- * @param {{ttft_ms: Figure, first_answer_ms: Figure}} request
- * @param {number} end
- * @param {Stall | null} stall
- * @returns {Stage[]}
- */
-export function stages({ ttft_ms: first, first_answer_ms: answer }, end, stall) {
-  const found = [{ name: "waiting", tone: "waiting", start: 0, end: first ?? end }];
-  if (first !== null && answer !== first) {
-    found.push({ name: "reasoning", tone: "reasoning", start: first, end: answer ?? end });
-  }
-  if (answer !== null) found.push({ name: "answering", tone: "answering", start: answer, end });
-  if (stall) found.push({ name: "stall", tone: "bad", start: stall[0], end: stall[0] + stall[1] });
-  return found;
-}
-
-/** @param {Finished} request */
-export function finishedStages({ record, stall }) {
-  const pauses = (record.pauses?.longest ?? []).filter(({ at }) => at !== stall?.[0]);
-  return [
-    ...stages(record, record.duration_ms, stall),
-    ...pauses.map(({ at, ms }) => ({ name: "pause", tone: "bad", start: at, end: at + ms })),
-  ];
-}
-
-/** @param {OpenRequest} request */
-export function openStages(request) {
-  const since = request.stalled ? request.last_output_ms : null;
-  return stages(request, request.age_ms, since === null ? null : [since, request.age_ms - since]);
-}
-
-/** @param {Stage} stage */
-export function describe({ name, start, end }) {
-  return `${name} ${time(end - start)}`;
-}
-
-/**
- * @param {Stage[]} parts
- * @param {number} least The least time that the full width stands for.
- */
-export function timeline(parts, least = 0) {
-  const scale = Math.max(least, Number.MIN_VALUE, ...parts.map(({ end }) => end));
-  const bars = parts.map(({ tone, start, end }) => {
-    const bar = el("span", tone);
-    bar.style.left = `${(100 * start) / scale}%`;
-    bar.style.width = `${(100 * (end - start)) / scale}%`;
-    return bar;
-  });
-  const element = el("div", "timeline", ...bars);
-  element.role = "img";
-  element.title = parts.map(describe).join(", ");
-  return element;
-}
 
 /** @param {LogRecord} record */
 export function modelOf(record) {
@@ -130,7 +74,8 @@ export const FINISH_HELP = {
 export function statusTags(record, view) {
   const notes = record.notes.filter((note) => isSerious(note, view)).map((note) => tag("bad", note));
   const finish = record.finish && record.finish in FINISH_HELP ? [tag("warning", record.finish)] : [];
-  return [outcomeTag(record), ...notes, ...finish];
+  const status = record.status === null || record.status < 300 ? [] : [el("span", "faint", String(record.status))];
+  return [outcomeTag(record), ...status, ...notes, ...finish];
 }
 
 /** @param {OpenRequest} request */
@@ -141,8 +86,8 @@ export function phaseTag({ phase, stalled }) {
 /** @param {OutcomeCause} cause */
 export function describeCause({ upstream, status, error }) {
   const code = error?.code && ![error.type, String(status)].includes(error.code) ? `code ${error.code}` : null;
-  const parts = [error?.type, code, status === null ? null : `status ${status}`].filter(Boolean);
-  return (parts.length ? `Cause: ${parts.join(", ")}. ` : "") + (upstream ? `Upstream: ${upstream}` : "");
+  const parts = [status === null ? null : `status ${status}`, error?.type, code, upstream && `upstream ${upstream}`];
+  return parts.filter(Boolean).join(", ");
 }
 
 /**

@@ -1,9 +1,9 @@
-// Explains what is going wrong now, and what was unusual in the period.
+// Explains the period's errors and notes.
 
 /** @import {View} from "./types.js" */
-import { countLink, setOptions } from "./choices.js";
+import { countLink } from "./choices.js";
 import { el, fill, find } from "./dom.js";
-import { counted, roundTime } from "./format.js";
+import { count, counted } from "./format.js";
 import { FINISH_HELP, describeCause, explanation, noteTag, outcomeTag, tag } from "./parts.js";
 
 /**
@@ -12,23 +12,6 @@ import { FINISH_HELP, describeCause, explanation, noteTag, outcomeTag, tag } fro
  */
 function requests(filter, amount) {
   return countLink(filter, counted(amount, "request"));
-}
-
-/** @param {View} view */
-function happeningNow({ open, advice }) {
-  const entries = [];
-  if (open.phases.stalled) {
-    const help = { ...advice.stalled, meaning: "These streams have gone silent, and are still open." };
-    entries.push(explanation(tag("bad", "stalled now"), help, requests({ phase: "stalled" }, open.phases.stalled)));
-  }
-  if (open.long_waits) {
-    const help = {
-      meaning: `These streams have waited more than ${roundTime(open.long_wait_ms)} for their first token.`,
-      action: "Check whether the server is overloaded, loading a model or hung. Hidden reasoning also counts as waiting.",
-    };
-    entries.push(explanation(tag("warning", "waiting now"), help, requests({ phase: "waiting" }, open.long_waits)));
-  }
-  return entries;
 }
 
 /**
@@ -40,7 +23,9 @@ function outcomes({ total, outcome_help: help, causes }, errors) {
     .filter(([outcome]) => outcome !== "completed" && help[outcome].error === errors)
     .sort(([, a], [, b]) => b - a)
     .map(([outcome, amount]) => {
-      const sentences = (causes[outcome] ?? []).map((cause) => el("p", "cause", describeCause(cause)));
+      const sentences = causes
+        .filter(([cause]) => cause.outcome === outcome)
+        .map(([cause, times]) => el("p", "cause", `${count(times)} × ${describeCause(cause)}`));
       return explanation(outcomeTag({ outcome }), help[outcome], requests({ outcome }, amount), ...sentences);
     });
 }
@@ -63,27 +48,14 @@ function finishes({ total }) {
 }
 
 /** @param {View} view */
-function showFindings({ findings, no_findings: noFindings, open }) {
-  const items = findings.map(({ kind, text }) => el("li", "", text, " ", countLink({ finding: kind }, "List them")));
-  fill(find("finding-list", HTMLElement), ...items);
-  // Findings come from finished requests, so they must not call a frozen server healthy.
-  const waiting = (open.phases.stalled ?? 0) + open.long_waits;
-  const now = `No output is arriving for ${counted(waiting, "request")} in flight.`;
-  fill(find("no-findings", HTMLElement), waiting ? now : items.length ? "" : noFindings);
-  setOptions("finding", "Any finding", findings.map(({ kind }) => kind).sort());
-}
-
-/** @param {View} view */
 export function showProblems(view) {
-  showFindings(view);
   const entries = [
-    ...happeningNow(view),
     ...outcomes(view, true),
     ...notes(view, true),
     ...notes(view, false),
     ...finishes(view),
     ...outcomes(view, false),
   ];
-  const nothing = el("p", "nothing faint", "Nothing unusual happened in this period.");
+  const nothing = el("p", "nothing faint", "No request that ended in this period had an error or a note.");
   fill(find("note-list", HTMLElement), ...(entries.length ? entries : [nothing]));
 }

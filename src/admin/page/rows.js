@@ -29,6 +29,7 @@ export class Rows {
     body.addEventListener("pointermove", (event) => (this.#pointerMovedAt = event.timeStamp));
     // After a choice or a click, the viewer expects the rows to change.
     for (const type of ["input", "click"]) document.addEventListener(type, () => (this.#pointerMovedAt = -Infinity));
+    addEventListener("popstate", () => (this.#pointerMovedAt = -Infinity));
     body.addEventListener("pointerleave", () => (this.#pointerMovedAt = -Infinity));
     container.addEventListener("keydown", (event) => {
       const at = this.#focused();
@@ -56,7 +57,8 @@ export class Rows {
     });
     this.#elements = new Map(rows.map(({ key }, index) => [key, elements[index]]));
 
-    for (const old of [...this.#body.rows]) if (!elements.includes(old)) old.remove();
+    const kept = new Set(elements);
+    for (const old of [...this.#body.rows]) if (!kept.has(old)) old.remove();
     elements.forEach((element, index) => {
       const occupant = this.#body.rows[index] ?? null;
       if (occupant !== element) this.#body.insertBefore(element, occupant);

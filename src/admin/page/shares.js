@@ -1,39 +1,41 @@
-// A bar of where the time went, for all requests or for one.
+// Where the time went: in all, and over time with the changes marked.
 
-/** @import {LogRecord, View} from "./types.js" */
+/** @import {View} from "./types.js" */
+import { Chart } from "./chart.js";
 import { el, fill, find } from "./dom.js";
-import { percent, time } from "./format.js";
+import { percent, roundTime, time } from "./format.js";
 
+/** In the order in which a request meets them. */
+const PARTS = ["proxy", "upload", "load", "queue", "prefill", "decode", "paused", "client", "unknown"];
 /** A smaller part gets no place. */
 const MIN_SHARE = 0.005;
 
-/**
- * @param {[part: string, ms: number][]} parts
- * @param {string[]} estimated The parts to mark as estimates.
- */
-function shares(parts, estimated = []) {
-  const total = parts.reduce((sum, [, ms]) => sum + ms, 0);
-  const shown = parts.filter(([, ms]) => ms > total * MIN_SHARE);
-  const bars = shown.map(([part, ms]) => {
-    const bar = el("span", `part-${part}`);
-    bar.style.flexGrow = String(ms / total);
-    return bar;
-  });
-  const keys = shown.map(([part, ms]) =>
-    el("span", `key part-${part}`, `${part} ${estimated.includes(part) ? "~" : ""}${time(ms)}, ${percent(ms, total)}`));
-  return [el("div", "shares", ...bars), el("p", "legend", ...keys)];
-}
-
-/** @param {LogRecord} record */
-export function breakdownOf({ breakdown, server }) {
-  /** @type {[string, number][]} */
-  const parts = Object.entries(breakdown ?? {}).flatMap(([key, ms]) => (typeof ms === "number" ? [[key.replace("_ms", ""), ms]] : []));
-  return shares(parts, ["queue", "prefill"].filter((part) => server[`${part}_ms`] === null));
-}
+const chart = new Chart("A request's time", {
+  shape: "bars",
+  height: 130,
+  series: PARTS.map((part) => ({
+    name: part,
+    tone: `part-${part}`,
+    value({ time: parts, requests }) {
+      const seconds = parts.find(([name]) => name === part)?.[1];
+      return seconds ? (1000 * seconds) / requests : null;
+    },
+  })),
+  axis: roundTime,
+  exact: time,
+  marks: ({ changes }) => changes.map(({ at }) => Date.parse(at)),
+});
+find("time-chart", HTMLElement).append(chart.element);
 
 /** @param {View} view */
-export function showTime({ total, changes }) {
+export function showTime(view) {
+  const { total, changes } = view;
   find("time", HTMLElement).hidden = total.requests === 0;
-  fill(find("time-shares", HTMLElement), ...shares(total.time.map(([part, seconds]) => [part, seconds * 1000])));
+  const all = total.time.reduce((sum, [, seconds]) => sum + seconds, 0);
+  const keys = total.time
+    .filter(([, seconds]) => seconds > all * MIN_SHARE)
+    .map(([part, seconds]) => el("span", `key part-${part}`, `${part} ${time(seconds * 1000)}, ${percent(seconds, all)}`));
+  fill(find("time-shares", HTMLElement), ...keys);
+  chart.show(view);
   fill(find("change-list", HTMLElement), ...changes.map(({ text }) => el("li", "", text)));
 }

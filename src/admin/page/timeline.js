@@ -1,10 +1,10 @@
-// The timeline: a row per request on a shared clock, with each pause linked to its cause.
+// The timeline: requests on a shared clock, each linked to the one that paused it.
 
 /** @import {TimelineRow, View} from "./types.js" */
-import { countLink } from "./choices.js";
+import { openRequest, requestLink } from "./detail.js";
 import { el, fill, find } from "./dom.js";
 import { DASH, clock, count, counted, time } from "./format.js";
-import { describe, stages } from "./parts.js";
+import { describe } from "./waterfall.js";
 
 const DEFAULT_SPAN_MS = 15_000;
 const MIN_SPAN_MS = 50;
@@ -12,76 +12,82 @@ const MAX_SPAN_MS = 3_600_000;
 const ZOOM_STEP = 2;
 /** A press that moves less than this many pixels is a click. */
 const DRAG_THRESHOLD = 4;
-const HINT = "Select a pause to see its cause, or a request to see whom it delayed. Drag to move, and hold Ctrl and scroll to zoom.";
+const HINT = "Select a request to see what paused it and whom it delayed. Drag to move, and hold Ctrl and scroll to zoom.";
 
 const lanes = find("lanes", HTMLElement);
 const followButton = find("timeline-follow", HTMLButtonElement);
 
 /** @type {View | null} */
 let latest = null;
-/** @type {TimelineRow[]} */
-let rows = [];
+/** @type {View["timeline"]} */
+let shown = { rows: [], complete_since_us: null };
+/** @type {Map<string, number>} Each request keeps its lane from one view to the next. */
+let laneOf = new Map();
 /** Once the viewer moves or selects, the rows stay as they are until they follow again. */
 let following = true;
+let isUnderPointer = false;
 let end = 0;
 let span = DEFAULT_SPAN_MS;
-/** @type {{row: string, pause: number | null, cause: string | null} | null} */
-let selection = null;
+/** @type {TimelineRow | undefined} */
+let selected;
 
 /** @param {TimelineRow} row */
-function startOf(row) {
-  return row.start_us / 1000;
-}
-
+const startOf = (row) => row.start_us / 1000;
 /** @param {TimelineRow} row */
-function nameOf(row) {
-  return `${row.model ?? DASH}${row.labels ? ` (${row.labels})` : ""}`;
+const endOf = (row) => (row.outcome ? startOf(row) + row.duration_ms : Infinity);
+/** @param {TimelineRow | undefined} row */
+const causeOf = (row) => row?.interference?.cause_span_id;
+/** @param {TimelineRow} row */
+const nameOf = (row) => `${row.model ?? DASH}${row.labels ? ` (${row.labels})` : ""}`;
+const visibleRows = () => shown.rows.filter((row) => startOf(row) <= end && endOf(row) >= end - span);
+
+/** Packs the requests into as few lanes as hold them, so that all fit with no scrolling. */
+function assignLanes() {
+  /** @type {TimelineRow[][]} */
+  const taken = [];
+  const before = laneOf;
+  laneOf = new Map();
+  const isNew = (/** @type {TimelineRow} */ row) => Number(!before.has(row.span_id));
+  for (const row of [...shown.rows].sort((a, b) => isNew(a) - isNew(b))) {
+    let lane = before.get(row.span_id) ?? 0;
+    while (isNew(row) && taken[lane]?.some((other) => startOf(other) <= endOf(row) && startOf(row) <= endOf(other))) lane++;
+    (taken[lane] ??= []).push(row);
+    laneOf.set(row.span_id, lane);
+  }
 }
 
 /**
- * @param {TimelineRow} row
- * @param {number | null} pause
+ * @param {HTMLElement} element
+ * @param {number} from In ms since 1970.
+ * @param {number} length
  */
-function select(row, pause) {
-  const cause = pause === null ? row.span_id : row.pauses[pause].cause;
-  const repeated = selection?.row === row.span_id && selection.pause === pause;
-  selection = repeated ? null : { row: row.span_id, pause, cause };
-  following = false;
+function place(element, from, length) {
+  const [left, right] = [from, from + length].map((at) => (100 * (at - (end - span))) / span);
+  element.hidden = right < 0 || left > 100;
+  element.style.left = `${Math.max(left, 0)}%`;
+  element.style.width = `${Math.min(right, 100) - Math.max(left, 0)}%`;
+  return element;
+}
+
+/** @param {TimelineRow | undefined} row */
+function select(row) {
+  [selected, following] = [row, false];
   draw();
 }
 
 /** @param {TimelineRow} row */
-function lane(row) {
-  /**
-   * @param {{tone: string, start: number, end: number}} stage
-   * @param {string} text
-   * @param {number | null} pause
-   * @param {boolean} highlighted
-   * @param {boolean} focusable
-   */
-  const bar = (stage, text, pause, highlighted, focusable) => {
-    const [left, right] = [stage.start, stage.end].map((at) => (100 * (startOf(row) + at - (end - span))) / span);
-    const button = el("button", highlighted ? `${stage.tone} chosen` : stage.tone);
-    button.hidden = right < 0 || left > 100;
-    button.style.left = `${Math.max(left, 0)}%`;
-    button.style.width = `${Math.min(right, 100) - Math.max(left, 0)}%`;
-    button.title = `${nameOf(row)}: ${text}`;
-    button.tabIndex = focusable ? 0 : -1;
-    button.onclick = () => select(row, pause);
-    return button;
-  };
-  const isCause = (row.interference?.caused_ms ?? 0) > 0;
-  const phases = stages(row, row.duration_ms, null).map((stage, index) => {
-    const prefill = isCause && index === 0;
-    const highlighted = selection?.cause === row.span_id && (prefill || !isCause);
-    return bar(prefill ? { ...stage, tone: "p95" } : stage, describe(stage), null, highlighted, prefill);
-  });
-  const pauses = row.pauses.map(({ at, ms, cause }, index) => {
-    const highlighted = cause ? cause === selection?.cause : selection?.row === row.span_id && selection.pause === index;
-    return bar({ tone: "bad", start: at, end: at + ms }, `pause ${time(ms)}`, index, highlighted, true);
-  });
-  const element = el("div", "", ...phases, ...pauses);
+function request(row) {
+  // Pauses are drawn where they happened, over the decoding.
+  const parts = row.segments.map(({ part, at, ms }) =>
+    place(el("span", `part-${["paused", "client"].includes(part) ? "decode" : part}`), startOf(row) + at, ms));
+  const pauses = row.pauses.map(({ at, ms }) => place(el("span", "part-paused"), startOf(row) + at, ms));
+  const failure = row.outcome && row.outcome !== "completed" ? [place(el("span", "failure"), endOf(row), 0)] : [];
+  const isRelated = selected && (row.span_id === causeOf(selected) || causeOf(row) === selected.span_id);
+  const element = el("div", row === selected ? "chosen" : isRelated ? "related" : "", ...parts, ...pauses, ...failure);
+  element.style.setProperty("--lane", String(laneOf.get(row.span_id)));
   element.dataset.span = row.span_id;
+  element.title = `${nameOf(row)}: ${row.segments.map(describe).join(", ")}`;
+  element.onclick = () => select(row === selected ? undefined : row);
   return element;
 }
 
@@ -100,30 +106,30 @@ function ticks() {
 
 /** @returns {(Node | string)[]} */
 function explainSelection() {
-  const row = rows.find(({ span_id: id }) => id === selection?.row);
-  if (!selection || !row) return [HINT];
-  const { pause, cause: causeId } = selection;
-  const link = (/** @type {string} */ id) => countLink({ id }, id);
-  const parts = [];
-  if (pause !== null) parts.push("Request ", link(row.span_id), ` paused for ${time(row.pauses[pause].ms)}. `);
-  if (!causeId) return [...parts, "No other request was found to be the cause."];
-  const cause = rows.find(({ span_id: id }) => id === causeId);
-  parts.push(pause === null ? "Request " : "The probable cause is request ", link(causeId));
-  if (!cause?.interference?.victims) {
-    return [...parts, cause && pause === null ? ` to ${nameOf(cause)} is not known to have delayed others.` : "."];
+  if (!selected) return [HINT];
+  const { interference, pauses, outcome, queued_behind: holder, uncached_tokens: tokens } = selected;
+  const parts = ["Request ", requestLink(selected.span_id), ` to ${nameOf(selected)}: ${outcome ?? "still open"}. `];
+  if (holder) parts.push("It queued behind request ", requestLink(holder), ". ");
+  if (interference?.cause_span_id) {
+    const cause = requestLink(interference.cause_span_id);
+    parts.push(`Other prompts paused it for ~${time(interference.suffered_ms)}, most of all that of request `, cause, ". ");
+  } else if (pauses.length && outcome) parts.push("No other request was found to have paused it. ");
+  if (interference?.victims) {
+    const size = tokens === null ? "" : ` of ${count(tokens, selected.uncached_tokens_estimated)} uncached tokens`;
+    parts.push(`Its prefill${size} cost ${counted(interference.victims, "stream")} ~${time(interference.caused_ms)}.`);
   }
-  const { caused_ms: caused, victims } = cause.interference;
-  const mark = cause.uncached_tokens_estimated ? "~" : "";
-  const size = cause.uncached_tokens === null ? "" : ` of ${mark}${count(cause.uncached_tokens)} uncached tokens`;
-  return [...parts, ` to ${nameOf(cause)}: its prefill${size} cost ${counted(victims, "stream")} ~${time(caused)}.`];
+  return parts;
 }
 
 function draw() {
-  if (following && latest) [rows, end] = [latest.timeline, latest.now_ms];
-  const visible = rows.filter((row) => startOf(row) <= end && startOf(row) + row.duration_ms >= end - span);
-  lanes.classList.toggle("has-choice", selection !== null);
-  fill(lanes, ...visible.map(lane));
-  if (following) lanes.scrollTop = lanes.scrollHeight;
+  if (following && !isUnderPointer && latest) {
+    [shown, end] = [latest.timeline, latest.now_ms];
+    assignLanes();
+  }
+  const missing = shown.complete_since_us === null ? [] : [place(el("p", "missing", "Not all requests are shown here"), 0, shown.complete_since_us / 1000)];
+  lanes.classList.toggle("has-choice", selected !== undefined);
+  lanes.style.setProperty("--lanes", String(Math.max(0, ...laneOf.values()) + 1));
+  fill(lanes, ...visibleRows().map(request), ...missing);
   fill(find("time-axis", HTMLElement), ...ticks());
   fill(find("timeline-caption", HTMLElement), ...explainSelection());
   followButton.disabled = following;
@@ -147,8 +153,14 @@ function move(share) {
   draw();
 }
 
+/** @param {number} step */
+function selectNext(step) {
+  const rows = visibleRows();
+  select(rows.at(selected && rows.includes(selected) ? (rows.indexOf(selected) + step) % rows.length : Math.min(step, 0)));
+}
+
 function followNow() {
-  [following, selection] = [true, null];
+  [following, selected] = [true, undefined];
   draw();
 }
 
@@ -177,6 +189,9 @@ lanes.addEventListener("keydown", (event) => {
   const actions = {
     ArrowLeft: () => move(-0.2),
     ArrowRight: () => move(0.2),
+    ArrowUp: () => selectNext(-1),
+    ArrowDown: () => selectNext(1),
+    Enter: () => selected && openRequest(selected.span_id),
     "+": () => zoom(1 / ZOOM_STEP, 0.5),
     "-": () => zoom(ZOOM_STEP, 0.5),
     Escape: followNow,
@@ -185,6 +200,9 @@ lanes.addEventListener("keydown", (event) => {
   event.preventDefault();
   actions[event.key]();
 });
+
+lanes.addEventListener("pointerenter", () => (isUnderPointer = true));
+lanes.addEventListener("pointerleave", () => (isUnderPointer = false));
 
 let pointerX = 0;
 lanes.addEventListener("pointerdown", ({ clientX }) => (pointerX = clientX));

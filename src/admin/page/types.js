@@ -24,6 +24,7 @@
  * @property {Figure} input_rate
  * @property {boolean} estimated
  * @property {Figure} cache_reached From 0 to 1.
+ * @property {boolean} has_cached_counts
  * @property {Figure} cache_possible
  * @property {Figure} in_flight
  */
@@ -62,32 +63,34 @@
  * @property {Figure} first_answer_ms
  * @property {Figure} tpot_ms
  * @property {number} duration_ms
- * @property {Record<string, Figure | string> | null} breakdown
- * @property {Record<string, Figure>} server
+ * @property {{queued_behind: string | null} | null} breakdown
+ * @property {Interference | null} interference
  * @property {{max: number} | null} itl_ms
- * @property {{total_ms: number, longest: {at: number, ms: number}[]} | null} pauses
+ * @property {{total_ms: number} | null} pauses
  * @property {Figure} input_tokens
  * @property {Figure} cached_input_tokens
  * @property {Figure} output_tokens
  * @property {string[]} notes
  * @property {{id: string, thread: string | null, turn: number, think_ms: Figure} | null} session
- * @property {{verdict: string, missed_tokens: Figure} | null} prefix
+ * @property {{verdict: string, missed_tokens: Figure, compared_with: string | null} | null} prefix
  */
 
-/** @typedef {[start: number, length: number]} Stall */
+/** @typedef {{part: string, at: number, ms: number, is_estimate: boolean}} Segment One part of a breakdown. */
+/** @typedef {{suffered_ms: number, cause_span_id: string | null, caused_ms: number, victims: number}} Interference */
+/** @typedef {{summary: string, evidence: string, advice: string}} Wording */
+/** @typedef {{kind: string, requests: number, wording: Wording}} Finding */
+/** @typedef {{phase: string, summary: string, advice: string}} Alert */
 /** @typedef {{type: string | null, code: string | null}} ErrorInfo */
-/** @typedef {{upstream: string | null, status: number | null, error: ErrorInfo | null}} OutcomeCause */
+/** @typedef {{outcome: string, upstream: string | null, status: number | null, error: ErrorInfo | null}} OutcomeCause */
 /** @typedef {{name: string, base_url: string, upstream: string}} ProxyInfo */
 /** @typedef {{meaning: string, action: string}} Help */
 
 /**
  * @typedef {object} Finished
  * @property {LogRecord} record
- * @property {number} ended_ms Since 1970.
- * @property {Stall | null} stall
+ * @property {Segment[]} segments
  * @property {boolean} estimated
  * @property {Record<string, number>} at_least Lower bounds, by the figure's key.
- * @property {Record<string, Figure>} slowness What each order sorts by.
  * @property {string | null} prefix_help
  */
 
@@ -95,7 +98,6 @@
 
 /**
  * @typedef {object} Miss One cause of prefix-cache misses.
- * @property {string} verdict
  * @property {string} title
  * @property {string} action
  * @property {number} requests
@@ -110,20 +112,19 @@
  * @property {number} duration_ms
  * @property {string | null} model
  * @property {string} labels
- * @property {Figure} ttft_ms
- * @property {Figure} first_answer_ms
+ * @property {string | null} outcome Null while it is open.
  * @property {Figure} uncached_tokens
  * @property {boolean} uncached_tokens_estimated
- * @property {{caused_ms: number, victims: number} | null} interference
- * @property {{at: number, ms: number, cause: string | null}[]} pauses
+ * @property {Interference | null} interference
+ * @property {string | null} queued_behind
+ * @property {Segment[]} segments
+ * @property {{at: number, ms: number}[]} pauses
  */
 
 /**
  * @typedef {object} OpenList
  * @property {number} count
  * @property {Record<string, number>} phases With "stalled", and without those that have no request.
- * @property {number} long_waits
- * @property {number} long_wait_ms
  * @property {number} matching
  * @property {OpenRequest[]} requests
  */
@@ -136,8 +137,10 @@
  * @property {boolean} idle
  * @property {string[]} models
  * @property {number} now_ms
+ * @property {number} started_ms
  * @property {number} step_seconds
- * @property {{kind: string, requests: number, seconds: number | null, text: string}[]} findings
+ * @property {Finding[]} findings
+ * @property {Alert[]} alerts
  * @property {string} no_findings
  * @property {{at: string, text: string}[]} changes
  * @property {Miss[]} cache_misses
@@ -145,14 +148,14 @@
  * @property {Stretch} total
  * @property {Stretch[]} points
  * @property {OpenList} open
- * @property {TimelineRow[]} timeline
+ * @property {{rows: TimelineRow[], complete_since_us: number | null}} timeline
  * @property {{rows: Finished[], matching: number, labels: string[], clients: string[]}} recent
  * @property {string | null} follow The span id that was asked for.
  * @property {{open?: OpenRequest, finished?: Finished} | null} followed
  * @property {SessionView | null} session
  * @property {number} since
  * @property {number} until
- * @property {Record<string, OutcomeCause[]>} causes
+ * @property {[OutcomeCause, number][]} causes The commonest first.
  * @property {Record<string, Help & {error: boolean}>} outcome_help
  * @property {Record<string, Help>} advice
  * @property {string[]} broken_notes

@@ -136,8 +136,9 @@ fn a_wait_that_was_cut_short_is_a_lower_bound() {
     assert_eq!(bounds, [json!({"worst_gap_ms": 11_900.0}), never_began, json!({})]);
     assert_eq!(seen["total"]["abandoned"], 1);
     assert_eq!(listed_models(&view(&admin, 2, "outcome=abandoned")), ["waited"]);
-    let [cause] = &seen["causes"]["unreachable"].as_array().unwrap()[..] else { panic!("{seen}") };
-    assert_eq!(cause["error"]["code"], "connection_refused");
+    let mut causes = seen["causes"].as_array().unwrap().iter();
+    let cause = causes.find(|it| it[0]["outcome"] == "unreachable").unwrap();
+    assert_eq!((&cause[0]["error"]["code"], &cause[1]), (&json!("connection_refused"), &json!(2)));
 }
 
 #[test]

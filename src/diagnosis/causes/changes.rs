@@ -207,10 +207,11 @@ fn rate<'a>(rows: impl IntoIterator<Item = &'a Row<bool>>, period: &[Row<bool>])
     rows.into_iter().map(|row| f64::from(row.weight)).sum::<f64>() / seconds(period)
 }
 
-/// By Little's law.
+/// The mean number of open requests, by Little's law.
 fn open(rows: &[Row<bool>]) -> f64 {
-    rows.iter().map(|row| f64::from(row.weight) * row.entry.duration() / 1e3).sum::<f64>()
-        / seconds(rows)
+    let end = rows.first().map_or(0.0, |row| row.entry.start()) + seconds(rows) * 1e3;
+    let within = |entry: &Entry| entry.duration().min(end - entry.start()) / 1e3;
+    rows.iter().map(|row| f64::from(row.weight) * within(&row.entry)).sum::<f64>() / seconds(rows)
 }
 
 /// The sender whose prompts changed most, or the largest new one. Nothing if there is only one.

@@ -322,9 +322,9 @@ fn prefill_ratio(rows: &[&Row<bool>], usual: &[&Row<bool>]) -> Option<f64> {
     };
     let mut curve = CostCurve::default();
     usual.iter().filter_map(sample).for_each(|(tokens, time)| curve.add(tokens, time));
-    median(
-        rows.iter()
-            .filter_map(sample)
-            .filter_map(|(tokens, time)| Some(time / curve.cost(tokens)?)),
-    )
+    let ratios = rows.iter().filter_map(sample);
+    let ratios = ratios.filter_map(|(tokens, time)| Some(time / curve.cost(tokens)?));
+    // In a crowd few prompts seem to be alone, and their company may only be missing from the log.
+    let enough = (rows.len() / 10).clamp(3, 20);
+    median(ratios.clone()).filter(|_| ratios.count() >= enough)
 }

@@ -129,6 +129,11 @@ fn streams_that_share_a_full_engine_show_no_slower_engine() {
         Vec::from_iter(diagnose(&records).findings.iter().map(|finding| finding.kind))
     };
     assert_eq!(kinds(include_str!("streams-share-a-core.jsonl")), []);
+    // Wherever the log ends, some requests' neighbours are still open and have no record.
+    let crowd = include_str!("a-crowd-fills-four-slots.jsonl");
+    for (end, _) in crowd.match_indices('\n').skip(24) {
+        assert_eq!(kinds(&crowd[..end]), [Queueing, BusyEngine]);
+    }
     let kinds = kinds(include_str!("long-prompts-fill-a-core.jsonl"));
     assert!(kinds[0] == Interference && !kinds.contains(&SlowerEngine), "{kinds:?}");
 }

@@ -11,6 +11,7 @@ mod pauses;
 mod remainder;
 
 use jiff::Timestamp;
+use serde::Serialize;
 
 pub use self::changes::change;
 pub use self::remainder::all_clear;
@@ -39,7 +40,22 @@ impl Words {
     }
 }
 
-pub fn finding(case: &Case, change: Option<&Change>, all_requests: f64) -> String {
+/// A finding's sentences, in the parts that a page sets apart.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Wording {
+    /// What happened, to how many requests, and since when.
+    pub summary: String,
+    pub evidence: String,
+    pub advice: String,
+}
+
+impl Wording {
+    pub fn text(&self) -> String {
+        join([&self.summary, &self.evidence, &self.advice].map(String::clone))
+    }
+}
+
+pub fn finding(case: &Case, change: Option<&Change>, all_requests: f64) -> Wording {
     let Words { event, evidence, advice } = match case.kind {
         Errors => failures::errors(case),
         RateLimited => failures::rate_limited(case),
@@ -78,8 +94,19 @@ pub fn finding(case: &Case, change: Option<&Change>, all_requests: f64) -> Strin
         (case.time() >= 100.0).then(|| format!(", which cost about {} in all", span(case.time())));
     let first = format!("{since}{requests} ({share}) {event}{}.", cost.unwrap_or_default());
     let meanwhile = change.map(changes::meanwhile).unwrap_or_default();
-    let sentences =
-        [first, meanwhile, ended.unwrap_or_default(), evidence, engine::evidence(case), advice];
+    // With no calm time before it, the trouble may be older than the records.
+    let earliest = case.victims().next().filter(|_| case.since.is_none()).map(|(entry, _)| {
+        let subject = if case.requests().round() == 1.0 { "It" } else { "The first of them" };
+        format!("{subject} began at {}.", clock(entry.start()))
+    });
+    Wording {
+        summary: join([first, earliest.unwrap_or_default(), ended.unwrap_or_default()]),
+        evidence: join([meanwhile, evidence, engine::evidence(case)]),
+        advice,
+    }
+}
+
+fn join<const N: usize>(sentences: [String; N]) -> String {
     Vec::from_iter(sentences.into_iter().filter(|it| !it.is_empty())).join(" ")
 }
 

@@ -24,17 +24,19 @@ pub(super) fn section(report: &Report) -> Section {
         let hint = format!("   To list them, add --where {} --slowest 20", finding.filter);
         blocks.push(Block::Paragraph(Tone::Faint, hint));
     }
-    if diagnosis.findings.is_empty() {
-        // In a terminal the verdicts come last, so the first line must not read as a pass.
-        let text = match report.passes() {
-            true => diagnosis.all_clear.clone(),
-            false => "No cause stands out, but the run did not pass its checks.".into(),
-        };
-        blocks.push(Block::Paragraph(Tone::Plain, text));
-    }
-    if diagnosis.is_sampled {
-        let note = "The log is long, so the findings are estimated from a sample of its requests.";
-        blocks.push(Block::Paragraph(Tone::Faint, note.into()));
-    }
+    blocks.extend(remarks(report).map(|(tone, text)| Block::Paragraph(tone, text)));
     Section { title: "Findings".into(), blocks }
+}
+
+/// What stands in place of the findings, or after them.
+pub(super) fn remarks(report: &Report) -> impl Iterator<Item = (Tone, String)> {
+    let diagnosis = &report.run.diagnosis;
+    // In a terminal the verdicts come last, so the first line must not read as a pass.
+    let nothing = match report.passes() {
+        true => diagnosis.all_clear.clone(),
+        false => "No cause stands out, but the run did not pass its checks.".into(),
+    };
+    let sampled = "The log is long, so the findings are estimated from a sample of its requests.";
+    let nothing = diagnosis.findings.is_empty().then_some((Tone::Plain, nothing));
+    nothing.into_iter().chain(diagnosis.is_sampled.then(|| (Tone::Faint, sampled.into())))
 }

@@ -7,15 +7,23 @@ use crate::report::compare::{Compared, Comparison, RegressionGate, Verdict};
 use crate::report::run::Run;
 use crate::stats::{Confidence, MIN_SAMPLES};
 
-pub(super) fn failures(comparison: &Comparison, current: &Run) -> Vec<String> {
+/// How a figure is called: by its title, or by the name that `--gate` takes.
+pub(super) type Naming = fn(Compared) -> String;
+
+pub(super) fn flag_name(compared: Compared) -> String {
+    compared.to_string()
+}
+
+/// Why the gate did not pass, with the worst reason first.
+pub(super) fn reasons(comparison: &Comparison, current: &Run, name: Naming) -> Vec<String> {
     let tolerance = percentage(comparison.gate.as_ref().map_or(0.0, RegressionGate::tolerance));
     let objections = (comparison.objections.iter())
         .map(|objection| format!("{}: {}", objection.verdict.name(), objection.message));
     let mut changes = Vec::from_iter(comparison.changes());
-    changes.sort_by_key(|(_, change)| change.verdict != Some(Verdict::Regression));
+    changes.sort_by_key(|(_, change)| std::cmp::Reverse(change.verdict));
     let failures = changes.into_iter().filter_map(|(group, change)| {
         let place = group.map(|group| format!(" for {}", current.groups.title(group)));
-        let name = format!("{}{}", change.compared, place.unwrap_or_default());
+        let name = format!("{}{}", name(change.compared), place.unwrap_or_default());
         let [before, after] = values(change).map(or_dash);
         let size = amount(change)
             .zip(interval(change))
@@ -59,7 +67,7 @@ fn describe_bound((compared, bound): (Compared, f64)) -> String {
             format!("a slowdown of up to {amount}% ({})", title(compared))
         }
         Some(_) => format!("a rise of up to {amount}% ({})", title(compared)),
-        None => format!("a rate that is up to {amount} points worse ({compared})"),
+        None => format!("a rate that is up to {amount} points worse ({})", title(compared)),
     }
 }
 
@@ -87,40 +95,48 @@ fn uncertainty(comparison: &Comparison) -> Vec<String> {
     let risen: Vec<_> = risen.collect();
     lines.extend(risen.iter().map(|change| {
         let [before, after] = values(change).map(or_dash);
-        format!("{} went from {before} to {after}, which may be chance.", change.compared)
+        format!("{} went from {before} to {after}, which may be chance.", title(change.compared))
     }));
     lines
 }
 
+/// The gate's limit, and what the runs rule out.
+pub(super) fn scope(comparison: &Comparison) -> Vec<String> {
+    let Some(gate) = &comparison.gate else { return Vec::new() };
+    let (limit, tolerance) = (percentage(gate.limit), percentage(gate.tolerance()));
+    let mut lines = vec![match comparison.verdict() {
+        Some(Verdict::Pass) => {
+            format!(
+                "No gated figure was shown to be worse by {limit}, and {tolerance} is ruled out."
+            )
+        }
+        _ => format!("The gate's limit is {limit}, and a pass must rule out {tolerance}."),
+    }];
+    if comparison.verdict() != Some(Verdict::Regression) {
+        lines.extend(uncertainty(comparison));
+    }
+    lines
+}
+
 /// What else could explain the changes, and the gate's verdict.
-pub(super) fn conclusion(comparison: &Comparison, current: &Run) -> Option<Section> {
+pub(super) fn conclusion(comparison: &Comparison, current: &Run, name: Naming) -> Option<Section> {
     let warnings = comparison.differences.iter().map(|difference| &difference.message);
     let mut blocks: Vec<_> =
         warnings.map(|text| Block::Paragraph(Tone::Warning, format!("Warning: {text}"))).collect();
-    let Some(gate @ RegressionGate { entries, limit, strict }) = &comparison.gate else {
+    let Some(RegressionGate { entries, limit, strict }) = &comparison.gate else {
         return (!blocks.is_empty())
             .then(|| Section { title: "The workloads differ".into(), blocks });
     };
     let verdict = comparison.verdict()?;
-    let (limit, tolerance) = (percentage(*limit), percentage(gate.tolerance()));
-    let mut lines = failures(comparison, current);
-    if verdict == Verdict::Pass {
-        lines.push(format!(
-            "No gated figure was shown to be worse by {limit}, and {tolerance} is ruled out."
-        ));
-    } else if comparison.overall.iter().any(|change| change.verdict == Some(Verdict::TooFewSamples))
-    {
+    let mut lines = reasons(comparison, current, name);
+    if comparison.overall.iter().any(|change| change.verdict == Some(Verdict::TooFewSamples)) {
         lines.push(format!(
             "Each run needs at least {MIN_SAMPLES} samples, and more for a high percentile. \
              Send more traffic, or choose other figures with --gate."
         ));
     }
     blocks.extend(lines.into_iter().map(|line| Block::Paragraph(verdict_tone(verdict), line)));
-    if verdict != Verdict::Regression {
-        blocks.extend(
-            uncertainty(comparison).into_iter().map(|line| Block::Paragraph(Tone::Plain, line)),
-        );
-    }
+    blocks.extend(scope(comparison).into_iter().map(|line| Block::Paragraph(Tone::Plain, line)));
     blocks.extend(comparison.pairs.map(|pairs| {
         let text =
             format!("The runs replay one trace, so {} requests are paired.", count(pairs as u64));
@@ -130,5 +146,5 @@ pub(super) fn conclusion(comparison: &Comparison, current: &Run) -> Option<Secti
     let mode = if *strict { ", with --strict" } else { "" };
     blocks
         .push(Block::Paragraph(Tone::Faint, format!("Gated figures: {}{mode}.", names.join(", "))));
-    Some(Section { title: format!("Gate at {limit}: {}", verdict.name()), blocks })
+    Some(Section { title: format!("Gate at {}: {}", percentage(*limit), verdict.name()), blocks })
 }

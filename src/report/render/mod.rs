@@ -117,7 +117,7 @@ pub(super) fn for_terminal(report: &Report) -> Vec<Section> {
         sections.extend(time::section(&run.overall.counts));
         sections.extend(time::over_time(run));
         sections.extend(summary::groups(&run.groups, &run.overall));
-        sections.extend(summary::capacity(&run.capacity).into_iter().map(|(section, _)| section));
+        sections.extend(summary::capacity(&run.capacity));
         sections.extend(run.headroom.as_ref().map(headroom::section));
         sections.extend(neighbors::sections(&run.neighbors));
         sections.extend(cache::section(&run.cache));
@@ -125,13 +125,16 @@ pub(super) fn for_terminal(report: &Report) -> Vec<Section> {
     }
     sections.extend(requests::slowest(report));
     sections.extend(objectives::sections(run));
-    sections.extend(report.comparison.iter().filter_map(|c| gate::conclusion(c, run)));
+    sections
+        .extend(report.comparison.iter().filter_map(|c| gate::conclusion(c, run, gate::flag_name)));
     sections
 }
 
 /// A line for each reason why the report exits with 1.
 pub(super) fn failures(report: &Report) -> Vec<String> {
     let mut failures = objectives::misses(&report.run);
-    failures.extend(report.comparison.iter().flat_map(|c| gate::failures(c, &report.run)));
+    failures.extend(
+        report.comparison.iter().flat_map(|c| gate::reasons(c, &report.run, gate::flag_name)),
+    );
     failures
 }

@@ -17,10 +17,11 @@ pub(super) fn sections(neighbors: &NoisyNeighbors) -> Vec<Section> {
     if neighbors.paused == 0 && neighbors.worst_causes().next().is_none() {
         return Vec::new();
     }
-    [Some(paused_time(neighbors)), worst_causes(neighbors), label_pairs(neighbors)]
-        .into_iter()
-        .flatten()
-        .collect()
+    [paused_time(neighbors)].into_iter().chain(causes(neighbors)).collect()
+}
+
+pub(super) fn causes(neighbors: &NoisyNeighbors) -> impl Iterator<Item = Section> {
+    [worst_causes(neighbors), label_pairs(neighbors)].into_iter().flatten()
 }
 
 fn paused_time(neighbors: &NoisyNeighbors) -> Section {

@@ -1,5 +1,7 @@
 //! The sections on objectives and goodput.
 
+use std::cmp::Ordering;
+
 use super::units::{self, count, counted, number, or_dash, percent};
 use super::{Block, Cell, Section, Table, Tone};
 use crate::report::groups::{Group, Groups, MAX_JUDGED_GROUPS};
@@ -12,7 +14,16 @@ pub(super) fn sections(run: &Run) -> Vec<Section> {
 
 fn observed(objective: &Objective, result: ObjectiveResult) -> String {
     match result.value {
-        Some(value) => units::metric(objective.metric, value),
+        Some(value) => {
+            let [shown, limit] =
+                [value, objective.limit].map(|it| units::metric(objective.metric, it));
+            // Rounded to the limit, it would seem to contradict its verdict.
+            match (value as f32).total_cmp(&(objective.limit as f32)) {
+                Ordering::Less if shown == limit => format!("just under {shown}"),
+                Ordering::Greater if shown == limit => format!("just over {shown}"),
+                _ => shown,
+            }
+        }
         None if result.samples > 0 => "no output".into(),
         None => "no samples".into(),
     }

@@ -206,10 +206,7 @@ pub(super) fn range((least, greatest): (u64, u64)) -> String {
     if least == greatest { count(least) } else { format!("{}-{}", count(least), count(greatest)) }
 }
 
-/// One class after another, each with its range and its times.
-pub(super) type BucketRows<'a> = Vec<((u64, u64), &'a Sketch)>;
-
-pub(super) fn capacity(capacity: &Capacity) -> Vec<(Section, BucketRows<'_>)> {
+pub(super) fn capacity(capacity: &Capacity) -> Vec<Section> {
     type Pick = fn(&LatencyBucket) -> &Sketch;
     let (ttft, tpot): (Pick, Pick) = (|class| &class.ttft, |class| &class.tpot);
     let views: [(&str, &str, &LatencyBuckets, Pick); 4] = [
@@ -220,15 +217,14 @@ pub(super) fn capacity(capacity: &Capacity) -> Vec<(Section, BucketRows<'_>)> {
     ];
     let sections = views.into_iter().filter_map(|(title, unit, classes, pick)| {
         let bucket_rows = classes.iter().map(|(bounds, class)| (bounds, pick(class)));
-        let bucket_rows: BucketRows =
-            bucket_rows.filter(|(_, sketch)| sketch.count() > 0).collect();
+        let bucket_rows: Vec<_> = bucket_rows.filter(|(_, sketch)| sketch.count() > 0).collect();
         let rows = bucket_rows.iter().map(|&(bounds, sketch)| {
             let mut row = vec![Cell::text(range(bounds))];
             row.extend(statistics(Figure::Ttft, sketch, &[Statistic::MEDIAN, Statistic::P95]));
             row
         });
         let blocks = vec![Table::block(&[unit, "samples", "p50", "p95"], rows)];
-        (!bucket_rows.is_empty()).then(|| (Section { title: title.into(), blocks }, bucket_rows))
+        (!bucket_rows.is_empty()).then(|| Section { title: title.into(), blocks })
     });
     sections.collect()
 }

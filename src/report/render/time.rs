@@ -78,7 +78,7 @@ pub(super) fn difference(baseline: &Totals, current: &Totals) -> Section {
     }
 }
 
-pub(super) fn changes(run: &Run) -> Vec<Block> {
+fn changes(run: &Run) -> Vec<Block> {
     run.diagnosis
         .changes
         .iter()
@@ -111,11 +111,8 @@ fn chart(history: &History) -> Block {
     });
     let steps = history.rate.len();
     let span = history.step * steps as f64;
-    let clock = |millis: f64| {
-        let moment = jiff::Timestamp::from_millisecond(millis as i64).unwrap_or_default();
-        moment.strftime(if span > 86_400e3 { "%m-%d %H:%M" } else { "%H:%M:%S" }).to_string()
-    };
-    let (from, to) = (clock(history.start), clock(history.start + span));
+    let ends = [history.start, history.start + span].map(|millis| (millis / 1e3) as i64);
+    let [from, to] = ends.map(units::clock_for(ends));
     let axis = format!("{from} {to:>width$}", width = steps.saturating_sub(from.len() + 1));
     Block::Fields(lines.chain([(String::new(), axis)]).collect())
 }

@@ -1,6 +1,7 @@
 //! `streamtap export`: turns request logs into traces for other tools.
 
 mod mooncake;
+mod pause_causes;
 mod perfetto;
 mod replay;
 mod summary;

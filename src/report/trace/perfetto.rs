@@ -9,9 +9,10 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
+use super::pause_causes::link_pauses;
 use crate::record::{Interval, Micros, SpanId};
 use crate::report::error::ReportError;
-use crate::stats::{EngineName, TimelinePause, TimelineRow, link_pauses};
+use crate::stats::{EngineName, TimelinePause, TimelineRow};
 
 /// Each is held in about 650 bytes until all are sorted, and writes several events.
 const MAX_REQUESTS: usize = 400_000;

@@ -153,7 +153,7 @@ fn the_chart_shows_every_regression_that_failed_the_gate() {
     let logs = Logs::new(steady(900, 1000).chain(rare(200)).chain(broken))
         .with("old", steady(900, 1000).chain(rare(100)));
     let page = logs.run("log --baseline old --max-regression 10% --html -").stdout;
-    for row in ["<title>rare: TTFT p50</title>", "<title>Broken replies, points</title>"] {
+    for row in ["<span>TTFT p50 for rare</span>", "<span>Broken replies</span>"] {
         assert!(page.contains(row), "{row}");
     }
     assert!(page.contains("Gated figures: ttft, tpot, completed, errors, broken, hangs."));

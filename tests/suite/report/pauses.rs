@@ -101,14 +101,20 @@ fn paused_is_a_figure_for_objectives_and_gates() {
 }
 
 #[test]
-fn the_html_timeline_gives_a_cause_and_its_pauses_one_class() {
+fn the_html_timeline_links_pauses_to_the_cause_that_their_record_names() {
     let logs = noisy_run();
     assert_eq!(logs.run("log --html page.html").status, 0);
     let page = fs::read_to_string(logs.0.path().join("page.html")).unwrap();
     let count = |class: &str| page.matches(&format!("class=\"{class}\" style")).count();
-    assert_eq!([count("p95 c0000000000000008"), count("bad c0000000000000008")], [1, 3]);
-    assert_eq!([count("p95 c0000000000000009"), count("bad c0000000000000009")], [1, 1]);
-    assert_eq!(count("bad"), 3);
+    assert_eq!(
+        [count("part-prefill c0000000000000008"), count("part-paused c0000000000000008")],
+        [1, 6]
+    );
+    assert_eq!(
+        [count("part-prefill c0000000000000009"), count("part-paused c0000000000000009")],
+        [1, 0]
+    );
+    assert_eq!(count("part-paused"), 1);
     assert!(!page.contains("<search>"));
 }
 

@@ -54,7 +54,8 @@ fn the_page_opens_with_the_verdict_that_the_exit_status_follows() {
     let arguments = "log --baseline old --max-regression 10% --where api=openai.chat --html -";
     let page = logs.run(&format!("{arguments} --slo ttft.p95<50ms")).stdout;
     let first_card = page.split("<h3>").nth(1).unwrap();
-    assert!(first_card.starts_with("Verdict: failed") && first_card.contains("ttft.p95&lt;50ms"));
+    assert!(first_card.starts_with("Verdict: an objective was missed"), "{first_card}");
+    assert!(first_card.contains("ttft.p95&lt;50ms"));
     assert!(
         page.contains("Filters: --where api=openai.chat") && page.contains("also counts 1 wait")
     );
@@ -75,6 +76,8 @@ fn every_form_opens_with_findings_whose_requests_can_be_listed() {
         assert_eq!(finding["requests"], listed.as_array().unwrap().len());
         for form in ["", "--brief", "--html -", "--baseline healthy"] {
             let output = logs.run(&format!("log {form}")).stdout.replace("&#39;", "'");
+            // The page sets the advice apart.
+            let text = if form == "--html -" { text.split(". ").next().unwrap() } else { text };
             assert!(output.find(text).unwrap() < output.find("TTFT").unwrap(), "{form}");
         }
     }

@@ -1,21 +1,82 @@
 //! The report's charts.
 
-use jiff::Timestamp;
-
-use super::markup::{card, class, escape};
+use super::markup::{card, class, escape, shares};
 use super::plot::{Plot, round_up};
 use crate::report::compare::{Compared, Comparison, Verdict};
 use crate::report::metric::Metric;
-use crate::report::render::summary::BucketRows;
-use crate::report::render::{comparison, units};
+use crate::report::render::{Block, comparison, time, units};
 use crate::report::run::Run;
 use crate::report::time_series::TimeSeries;
-use crate::stats::{Figure, Ratio, Sketch, Statistic, Summary};
+use crate::stats::{Estimate, Figure, Ratio, Statistic, Summary};
 
 /// A round time needs no trailing zeros.
 fn time_label(micros: f64) -> String {
     let (scale, unit) = if micros < 1e6 { (1e3, "ms") } else { (1e6, "s") };
     format!("{} {unit}", micros / scale)
+}
+
+fn step_label(seconds: i64) -> String {
+    let units = [(86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second")];
+    match units.into_iter().find(|(length, _)| seconds % length == 0).unwrap_or(units[3]) {
+        (length, unit) if length == seconds => unit.into(),
+        (length, unit) => format!("{} {unit}s", seconds / length),
+    }
+}
+
+/// The parts of all the time, then those of the mean request over time, with the changes marked.
+pub fn time_spent(run: &Run) -> Option<String> {
+    let section = time::section(&run.overall.counts)?;
+    let Some(Block::Shares(parts, total)) = section.blocks.first() else { return None };
+    let changes = run.diagnosis.changes.iter().map(|it| format!("<li>{}</li>", escape(&it.text)));
+    let columns = run.time_series.as_ref().and_then(|series| columns(series, run));
+    let content = format!(
+        "{}{}<ol class=\"changes\">{}</ol>\
+         <p class=\"faint\">Queue and prefill times are estimates where the server reports none.</p>",
+        shares(parts, *total),
+        columns.unwrap_or_default(),
+        String::from_iter(changes)
+    );
+    Some(card("In all, and over time", &content))
+}
+
+fn columns(series: &TimeSeries, run: &Run) -> Option<String> {
+    let (first, last) = series.range().filter(|(first, last)| last > first)?;
+    let means = |index| {
+        let counts = series.buckets.get(&index).map(|bucket| &bucket.counts);
+        let parts = counts.into_iter().flat_map(|counts| {
+            counts
+                .time()
+                .filter_map(|(part, seconds)| Some((part, seconds? / counts.requests as f64)))
+        });
+        Vec::from_iter(parts)
+    };
+    let sum = |index| means(index).iter().map(|(_, seconds)| seconds).sum::<f64>();
+    let top = (first..=last).map(sum).fold(f64::MIN_POSITIVE, f64::max);
+    let [start, end] = [first, last + 1].map(|index| index * series.step);
+    let clock = units::clock_for([start, end]);
+    let columns = (first..=last).map(|index| {
+        let parts = means(index).into_iter().filter(|&(_, seconds)| seconds > top / 500.0);
+        let parts = parts.map(|(part, seconds)| {
+            let (grow, title) = (100.0 * seconds / sum(index), units::time(seconds * 1e6));
+            let from = clock(index * series.step);
+            format!("<span class=\"part-{part}\" style=\"flex-grow:{grow:.2}\" title=\"From {from}: {part} {title}\"></span>")
+        });
+        format!("<div style=\"height:{:.1}%\">{}</div>", 100.0 * sum(index) / top, String::from_iter(parts))
+    });
+    let marks = (1..).zip(&run.diagnosis.changes).map(|(number, change)| {
+        let left = 100.0 * (change.at.as_second() - start) as f64 / (end - start) as f64;
+        format!("<b style=\"left:{:.1}%\">{number}</b>", left.clamp(0.0, 99.0))
+    });
+    Some(format!(
+        "<p class=\"ends\">The mean request, by when it began. The tallest column is {}.</p>\
+         <div class=\"columns\" role=\"img\" aria-label=\"A request's time over time\">{}{}</div>\
+         <p class=\"ends\"><span>{} UTC</span><span>{}</span></p>",
+        units::time(top * 1e6),
+        String::from_iter(columns),
+        String::from_iter(marks),
+        clock(start),
+        clock(end),
+    ))
 }
 
 /// Every percentile from p1 to p99, with the baseline's behind it.
@@ -44,12 +105,9 @@ pub fn over_time(time_series: &TimeSeries) -> Option<String> {
     let width = 1.0 / (last - first + 1) as f64;
     let left = |index: i64| (index - first) as f64 * width;
     let finish = |mut plot: Plot, title: &str| {
-        let format =
-            if (last - first) * time_series.step < 86_400 { "%H:%M:%S" } else { "%b %d %H:%M" };
+        let clock = units::clock_for([first, last + 1].map(|it| it * time_series.step));
         for index in [first, first + (last - first + 1) / 2, last + 1] {
-            if let Ok(time) = Timestamp::from_second(index * time_series.step) {
-                plot.tick(left(index), &time.strftime(format).to_string());
-            }
+            plot.tick(left(index), &clock(index * time_series.step));
         }
         card(title, &plot.finish(&format!("{title} over time")))
     };
@@ -80,98 +138,56 @@ pub fn over_time(time_series: &TimeSeries) -> Option<String> {
         plot.bar("cancelled", "cancelled or redirected", x, [completed, without_error]);
         plot.bar("failed", "errors", x, [without_error, all]);
     }
-    let title = format!("Requests per {}", time_label(time_series.step as f64 * 1e6));
+    let title = format!("Requests per {}", step_label(time_series.step));
     Some(cards + &finish(plot, &title))
 }
 
-/// A pair of bars for each class.
-pub fn bucket_rows(bucket_rows: &BucketRows, title: &str) -> String {
-    let at = |sketch: &Sketch, percent| sketch.percentile(percent).unwrap_or_default();
-    let mut plot = Plot::new(bucket_rows.iter().map(|(_, sketch)| at(sketch, 95.0)), time_label);
-    let width = 1.0 / bucket_rows.len() as f64;
-    let bar = (width * 0.35).min(0.07);
-    for (index, &((least, bound), sketch)) in bucket_rows.iter().enumerate() {
-        let middle = (index as f64 + 0.5) * width;
-        plot.bar("p50", "p50", [middle - bar, middle], [0.0, at(sketch, 50.0)]);
-        plot.bar("p95", "p95", [middle, middle + bar], [0.0, at(sketch, 95.0)]);
-        if index % bucket_rows.len().div_ceil(8) == 0 {
-            let short = if bound < 1024 { bound.to_string() } else { format!("{}k", bound >> 10) };
-            plot.tick(middle, &if least == bound { short } else { format!("≤{short}") });
-        }
-    }
-    plot.finish(title)
-}
-
-/// Changes as dots within their intervals: each time's p50 and p95, the gate's main tests, and
-/// everything that failed the gate, in any group.
+/// Changes as dots within their intervals: the medians and p95s of TTFT and TPOT, the gate's main
+/// tests, and everything that failed the gate, in any group. The worst verdict comes first.
 pub fn changes(comparison: &Comparison, current: &Run) -> Option<String> {
-    const ROW: f64 = 22.0;
-    const ZERO: f64 = 385.0;
-    const REACH: f64 = 160.0;
-    /// What fits beside the chart. A row's tooltip has the whole name.
-    const MAX_TITLE_CHARS: usize = 34;
-
-    let limit = comparison.gate.as_ref().map(|gate| gate.limit);
     let rows = comparison.changes().filter_map(|(group, change)| {
         let is_usual = match change.compared {
-            Compared::Metric(Metric::Figure(_, s)) => {
-                [Statistic::MEDIAN, Statistic::P95].contains(&s)
+            Compared::Metric(Metric::Figure(Figure::Ttft | Figure::Tpot, statistic)) => {
+                [Statistic::MEDIAN, Statistic::P95].contains(&statistic)
             }
-            Compared::Metric(Metric::Ratio(_)) => false,
+            Compared::Metric(_) => false,
             Compared::GeometricMean(_) | Compared::Paired(_) | Compared::AdjustedTtft(_) => true,
         };
-        if !(is_usual && group.is_none() || change.verdict > Some(Verdict::Pass)) {
-            return None;
-        }
-        let place = group.map(|group| format!("{}: ", current.groups.title(group)));
-        let unit = if change.compared.figure().is_none() { ", points" } else { "" };
-        let title =
-            format!("{}{}{unit}", place.unwrap_or_default(), comparison::title(change.compared));
-        let worse = change.worsening()?;
-        let limit = change.limit.or(limit);
-        Some(((title, comparison::trend(change).1, limit), worse.value, worse.interval?))
+        let is_shown = is_usual && group.is_none() || change.verdict > Some(Verdict::Pass);
+        let estimate = change.change.filter(|_| is_shown)?;
+        Some((group, change, estimate.value, estimate.interval?))
     });
-    let rows: Vec<_> = rows.collect();
-    let widest = rows.iter().map(|(_, _, (low, high))| high.max(-low)).reduce(f64::max)?;
+    let mut rows = Vec::from_iter(rows);
+    rows.sort_by_key(|(_, change, ..)| std::cmp::Reverse(change.verdict));
+    let limit = comparison.gate.as_ref().map(|gate| gate.limit);
+    let widest = rows.iter().map(|(.., (low, high))| high.max(-low)).reduce(f64::max)?;
     // One wild interval must not flatten the others, so the scale ends at a doubling.
     let scale = round_up(widest.max(limit.unwrap_or(0.0)).clamp(0.05, 1.0));
-    let x = |change: f64| ZERO + (change / scale).clamp(-1.0, 1.0) * REACH;
-    let bottom = rows.len() as f64 * ROW + 6.0;
-
-    let mut svg = String::new();
-    for mark in [-1.0, -0.5, 0.0, 0.5, 1.0].map(|share| share * scale) {
-        let (x, percent) = (x(mark), (mark * 1e3).round() / 10.0);
-        let (class, text) =
-            if mark == 0.0 { ("zero", "0".into()) } else { ("grid", format!("{percent:+}%")) };
-        svg += &format!(
-            r#"<path class="{class}" d="M{x} 0V{bottom}"/><text x="{x}" y="{bottom}" dy="16" text-anchor="middle">{text}</text>"#
-        );
-    }
-    for (index, ((title, tone, limit), value, (low, high))) in rows.into_iter().enumerate() {
-        let y = (index as f64 + 0.6) * ROW;
-        // A rate that is gated on its relative rise has a limit of its own.
-        if let Some(limit) = limit.filter(|&limit| limit <= scale) {
-            let (x, top) = (x(limit), y - ROW / 2.0);
-            svg += &format!(r#"<path class="limit" d="M{x:.1} {top:.1}v{ROW}"/>"#);
-        }
-        if value > scale {
-            svg += &format!(r#"<text x="{}" y="{y:.1}" dy="4">→</text>"#, x(value) + 8.0);
-        }
-        let mut short: String = title.chars().take(MAX_TITLE_CHARS).collect();
-        if short.len() < title.len() {
-            short.push('…');
-        }
-        let (title, tone) = (escape(&title), class(tone));
-        let [dot, low, high] = [value, low, high].map(x);
-        svg += &format!(
-            r#"<text class="name" y="{y:.1}" dy="4"><title>{title}</title>{}</text><g class="{tone}"><path class="line" d="M{low:.1} {y:.1}H{high:.1}"/><circle cx="{dot:.1}" cy="{y:.1}" r="4"/></g>"#,
-            escape(&short)
-        );
-    }
+    let x = |change: f64| format!("{:.1}%", 50.0 + 50.0 * (change / scale).clamp(-1.0, 1.0));
+    let upright =
+        |class, at| format!(r#"<line class="{class}" x1="{0}" x2="{0}" y2="100%"/>"#, x(at));
+    let rows = rows.into_iter().map(|(group, change, value, (low, high))| {
+        let place = group.map(|group| format!(" for {}", current.groups.title(group)));
+        let title = comparison::title(change.compared) + &place.unwrap_or_default();
+        // A rate whose rise is gated has a limit of its own, and some rates get worse by falling.
+        let limit = change.limit.filter(|&limit| limit <= scale);
+        let limit = limit.map(|value| change.compared.worsening(Estimate { value, interval: None }));
+        format!(
+            r#"<div class="change {}"><span>{}</span><span class="number">{}</span><svg aria-hidden="true">{}{}<line class="interval" x1="{}" x2="{}" y1="50%" y2="50%"/><circle cx="{}" cy="50%" r="3.5"/></svg></div>"#,
+            class(comparison::trend(change).1),
+            escape(&title),
+            escape(&comparison::amount(change).unwrap_or_default()),
+            upright("zero", 0.0),
+            limit.map(|limit| upright("limit", limit.value)).unwrap_or_default(),
+            x(low),
+            x(high),
+            x(value),
+        )
+    });
     let key = limit.map_or("", |_| r#"<span class="key limit">the gate's limit</span>"#);
-    let chart = format!(
-        r#"<p class="legend"><span>Left is better, right is worse</span>{key}</p><svg viewBox="0 0 570 {}" role="img" aria-label="Changes and their intervals">{svg}</svg>"#,
-        bottom + 24.0
+    let reach = (scale * 1e3).round() / 10.0;
+    let legend = format!(
+        r#"<p class="legend"><span>The scale runs from -{reach}% to +{reach}%, and in points for a rate</span>{key}</p>"#
     );
-    Some(card("Changes and their intervals", &chart))
+    Some(card("Changes and their intervals", &(legend + &String::from_iter(rows))))
 }

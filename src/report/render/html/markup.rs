@@ -24,8 +24,14 @@ pub fn card(title: &str, content: &str) -> String {
     format!("<section class=\"card\"><h3>{}</h3>{content}</section>\n", escape(title))
 }
 
-/// The section as a card, with `chart` above its blocks.
-pub fn charted(section: &Section, chart: &str) -> String {
+/// What opens on a click, and is not printed.
+pub fn extra(title: &str, content: &str) -> String {
+    let details =
+        format!("<details class=\"extra\"><summary>{}</summary>{content}</details>", escape(title));
+    if content.is_empty() { String::new() } else { details }
+}
+
+fn section(section: Section) -> String {
     let blocks = section.blocks.iter().map(|block| match block {
         Block::Fields(facts) => {
             let pair = |(name, value): &(String, String)| {
@@ -39,14 +45,14 @@ pub fn charted(section: &Section, chart: &str) -> String {
             format!("<p class=\"remark {}\">{}</p>", class(*tone), escape(text))
         }
     });
-    card(&section.title, &format!("{chart}{}", blocks.collect::<String>()))
+    card(&section.title, &blocks.collect::<String>())
 }
 
 pub fn cards(sections: impl IntoIterator<Item = Section>) -> String {
-    sections.into_iter().map(|section| charted(&section, "")).collect()
+    sections.into_iter().map(section).collect()
 }
 
-fn shares(parts: &[(Part, f64)], total: f64) -> String {
+pub fn shares(parts: &[(Part, f64)], total: f64) -> String {
     let bars = parts.iter().map(|(part, seconds)| {
         format!("<span class=\"part-{part}\" style=\"flex-grow:{:.4}\"></span>", seconds / total)
     });
@@ -59,9 +65,14 @@ fn shares(parts: &[(Part, f64)], total: f64) -> String {
 }
 
 fn table(table: &Table) -> String {
-    let cell = |tag, column, tone, text: &str| {
+    let cell = |tag, column: usize, tone, text: &str| {
         let number = if table.is_number(column) { " number" } else { "" };
-        format!("<{tag} class=\"{}{number}\">{}</{tag}>", class(tone), escape(text))
+        let label = escape(&table.header[column]);
+        format!(
+            "<{tag} class=\"{}{number}\" data-label=\"{label}\">{}</{tag}>",
+            class(tone),
+            escape(text)
+        )
     };
     let header = table.header.iter().enumerate().map(|(i, text)| cell("th", i, Tone::Faint, text));
     let rows = table.rows.iter().map(|row| {
@@ -69,8 +80,7 @@ fn table(table: &Table) -> String {
         format!("<tr>{}</tr>\n", cells.collect::<String>())
     });
     format!(
-        "<div class=\"scroll\" tabindex=\"0\"><table><thead><tr>{}</tr></thead><tbody>{}</tbody>\
-         </table></div>",
+        "<div class=\"scroll\"><table><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>",
         header.collect::<String>(),
         rows.collect::<String>()
     )

@@ -3,76 +3,35 @@
 mod charts;
 mod markup;
 mod plot;
+mod requests;
 mod timeline;
+mod verdict;
 
-use super::units::{self, or_dash};
+use super::units::{self, counted, or_dash};
 use super::{
-    Block, Section, Tone, cache, comparison, failures, findings, gate, headroom, objectives,
-    requests, sessions, summary, time,
+    Section, Tone, cache, comparison, findings, gate, headroom, neighbors, objectives, sessions,
+    summary, time,
 };
+use crate::diagnosis::Finding;
+use crate::record::SpanId;
 use crate::report::Report;
+use crate::report::affected::AffectedRequests;
 use crate::stats::{Figure, Ratio, Summary};
-use markup::{cards, charted, escape};
+use markup::{cards, escape};
+use requests::RequestLists;
 
 /// The live page's colours and cards, so that the two look alike.
 const THEME: &str = include_str!("../../../admin/page/theme.css");
 const STYLE: &str = include_str!("report.css");
 
 pub(in crate::report) fn render(report: &Report) -> String {
-    let run = &report.run;
-    let comparison = report.comparison.as_ref();
-    let baseline = comparison.map(|comparison| &comparison.baseline.overall);
-
-    let mut body = verdict(report).unwrap_or_default();
-    body += &format!("<div class=\"findings\">{}</div>", cards([findings::section(report)]));
-    let changes = Some(time::changes(run)).filter(|blocks| !blocks.is_empty());
-    let changes = changes.map(|blocks| Section { title: "What changed".into(), blocks });
-    let difference = baseline.map(|before| time::difference(&before.counts, &run.overall.counts));
-    for section in [time::section(&run.overall.counts), difference, changes].into_iter().flatten() {
-        body += &format!("<div class=\"findings\">{}</div>", cards([section]));
-    }
-    body += &format!("<div class=\"tiles\">{}</div>", tiles(&run.overall, baseline));
-    let mut part = |title: &str, layout: &str, content: String| {
-        if !content.is_empty() {
-            body += &format!("<h2>{title}</h2><div class=\"{layout}\">{content}</div>\n");
-        }
-    };
-    let conclusion = comparison.and_then(|found| gate::conclusion(found, run));
-    part("Checks", "stack", cards(conclusion.into_iter().chain(objectives::sections(run))));
-    if let Some(found) = comparison {
-        let chart = charts::changes(found, run).unwrap_or_default();
-        part("Against the baseline", "halves", chart + &cards([comparison::runs(found, run)]));
-    }
-    let times = Figure::ALL.into_iter().filter(|&f| f.is_time() && f != Figure::AbandonedWait);
-    let curves = times.filter_map(|figure| charts::distribution(figure, &run.overall, baseline));
-    part("Distributions", "thirds", curves.collect());
-    let over_time = run.time_series.as_ref().and_then(charts::over_time);
-    part("Over time (UTC)", "thirds", over_time.unwrap_or_default());
-    part("Timeline", "stack", run.timeline.as_ref().and_then(timeline::render).unwrap_or_default());
-    part("Pauses", "stack", cards(super::neighbors::sections(&run.neighbors)));
-    let bucket_tables = summary::capacity(&run.capacity).into_iter();
-    let bucket_tables = bucket_tables
-        .map(|(part, bucket_rows)| charted(&part, &charts::bucket_rows(&bucket_rows, &part.title)));
-    part("Capacity", "quarters", bucket_tables.collect());
-    part("Headroom", "stack", cards(run.headroom.as_ref().map(headroom::section)));
-    let changes = comparison.into_iter().flat_map(|found| comparison::changes(found, run));
-    part("Changes", "stack", cards(changes.rev()));
-    part(
-        "Cache and sessions",
-        "stack",
-        cards(cache::section(&run.cache).into_iter().chain(sessions::sections(report))),
-    );
-    let notes = summary::notes(&run.overall.counts);
-    part(
-        "Figures",
-        "stack",
-        cards(summary::groups(&run.groups, &run.overall).into_iter().chain(notes)),
-    );
-    part(
-        "Requests",
-        "stack",
-        cards(requests::found(report).into_iter().chain(requests::slowest(report))),
-    );
+    let (run, comparison) = (&report.run, report.comparison.as_ref());
+    let mut parts = Parts::default();
+    add_answers(&mut parts, report);
+    add_details(&mut parts, report);
+    let Parts { contents, body } = parts;
+    let (verdict, findings) = (verdict::render(report).unwrap_or_default(), finding_list(report));
+    let body = format!("{verdict}{findings}<nav aria-label=\"Contents\">{contents}</nav>{body}");
 
     let title = match comparison {
         Some(found) => escape(&format!("{} against {}", run.input.name, found.baseline.input.name)),
@@ -86,11 +45,59 @@ pub(in crate::report) fn render(report: &Report) -> String {
     page(&title, &extent, &body)
 }
 
+fn add_answers(parts: &mut Parts, report: &Report) {
+    let (run, comparison) = (&report.run, report.comparison.as_ref());
+    let mut add = |title, content| parts.add(title, Shown::Always, "stack", content);
+    let baseline = comparison.map(|comparison| &comparison.baseline.overall);
+    let difference = baseline.map(|before| time::difference(&before.counts, &run.overall.counts));
+    let spent = charts::time_spent(run).unwrap_or_default() + &cards(difference);
+    let tiles = tiles(&run.overall, baseline);
+    add("Where the time went", format!("{spent}<div class=\"tiles\">{tiles}</div>"));
+    add("Affected requests", RequestLists::render(&run.affected));
+
+    let asked_for = super::requests::found(report).into_iter();
+    let asked_for = asked_for.chain(super::requests::slowest(report));
+    add("Requests", cards(asked_for.chain(sessions::sections(report))));
+
+    let conclusion = comparison.and_then(|found| gate::conclusion(found, run, comparison::title));
+    let checks = conclusion.into_iter().chain(objectives::sections(run));
+    let checks = checks.chain(run.headroom.as_ref().map(headroom::section));
+    let changes = comparison.and_then(|found| charts::changes(found, run));
+    add("Checks", changes.unwrap_or_default() + &cards(checks));
+}
+
+fn add_details(parts: &mut Parts, report: &Report) {
+    let (run, comparison) = (&report.run, report.comparison.as_ref());
+    let mut add = |title, layout, content| parts.add(title, Shown::OnClick, layout, content);
+    let lanes = run.timeline.as_ref().and_then(|it| timeline::render(it, &run.affected));
+    add("Timeline", "stack", lanes.unwrap_or_default() + &cards(neighbors::causes(&run.neighbors)));
+
+    let baseline = comparison.map(|comparison| &comparison.baseline.overall);
+    let curve = |figure| charts::distribution(figure, &run.overall, baseline);
+    let over_time = run.time_series.as_ref().and_then(charts::over_time);
+    let latency = [curve(Figure::Ttft), curve(Figure::Tpot), over_time];
+    add("Latency", "halves", latency.into_iter().flatten().collect());
+
+    if let Some(found) = comparison {
+        let changes = by_group(comparison::brief(found, run), comparison::changes(found, run));
+        add("Against the baseline", "stack", cards([comparison::runs(found, run)]) + &changes);
+    }
+    add("Prefix cache", "stack", cards(cache::section(&run.cache)));
+    let brief = summary::brief(&format!("By {}", run.groups.key.name), &run.groups);
+    let figures = by_group(brief, summary::groups(&run.groups, &run.overall));
+    add("Figures", "stack", figures + &cards(summary::notes(&run.overall.counts)));
+}
+
+/// `whole` ends with the table of all requests. The groups' own tables would fill many pages.
+fn by_group(brief: Section, mut whole: Vec<Section>) -> String {
+    let overall = whole.pop();
+    let shown = (whole.len() > 1).then_some(brief).into_iter().chain(overall);
+    cards(shown) + &markup::extra("Each group in full", &cards(whole))
+}
+
 /// What stands in for a report that could not be made.
 pub(in crate::report) fn failure(why: &str) -> String {
-    let blocks = why.lines().map(|line| Block::Paragraph(Tone::Plain, line.into())).collect();
-    let card = cards([Section { title: "Verdict: failed".into(), blocks }]);
-    let body = format!("<div class=\"verdict {}\">{card}</div>", markup::class(Tone::Bad));
+    let body = verdict::card("Verdict: failed", Tone::Bad, why.lines().map(String::from).collect());
     page("No report", "No figures were computed", &body)
 }
 
@@ -115,31 +122,79 @@ fn page(title: &str, extent: &str, body: &str) -> String {
     )
 }
 
-/// The one verdict that the exit status follows, with the first reasons for a failure.
-fn verdict(report: &Report) -> Option<String> {
-    const MAX_REASONS: usize = 8;
+fn finding_list(report: &Report) -> String {
+    let run = &report.run;
+    let items =
+        (1..).zip(&run.diagnosis.findings).map(|(rank, it)| finding(rank, it, &run.affected));
+    let remarks = findings::remarks(report).map(|(_, text)| format!("<p>{}</p>", escape(&text)));
+    format!(
+        "<section class=\"card\"><h2>What to fix first</h2><ol class=\"findings\">{}</ol>{}</section>",
+        String::from_iter(items),
+        String::from_iter(remarks)
+    )
+}
 
-    let is_gated = report.comparison.as_ref().is_some_and(|found| found.verdict().is_some());
-    let success = match (is_gated, !report.run.objectives.is_empty()) {
-        (false, false) => return None,
-        (true, false) => "The gate passed.",
-        (false, true) => "Every objective was met.",
-        (true, true) => "The gate passed, and every objective was met.",
+fn finding(
+    rank: u32,
+    Finding { wording, requests, .. }: &Finding,
+    affected: &AffectedRequests,
+) -> String {
+    let advice = Some(mark_flags(&wording.advice)).filter(|advice| !advice.is_empty());
+    let advice = advice.map(|it| format!("<p><strong>What to change:</strong> {it}</p>"));
+    let evidence = escape(&wording.evidence);
+    let words = evidence.split_inclusive([' ', '.']).map(|word| {
+        let (id, end) = word.split_at(word.trim_end_matches([' ', '.']).len());
+        SpanId::from_hex(id).map_or(word.into(), |id| requests::link(affected, id) + end)
+    });
+    format!(
+        "<li><p class=\"summary\">{}</p>{}<p class=\"faint\">{} \
+         <a href=\"#finding-{rank}\">List the {}</a></p></li>",
+        escape(&wording.summary),
+        advice.unwrap_or_default(),
+        String::from_iter(words),
+        counted(*requests, "request"),
+    )
+}
+
+/// So that no line breaks inside one.
+fn mark_flags(text: &str) -> String {
+    let mark = |word: &str| match word.starts_with("--") {
+        true => format!("<span class=\"flag\">{word}</span>"),
+        false => word.into(),
     };
-    let (title, tone, mut lines) = if report.passes() && !failures(report).is_empty() {
-        ("Verdict: inconclusive, which is allowed", Tone::Warning, failures(report))
-    } else if report.passes() {
-        ("Verdict: passed", Tone::Good, vec![success.into()])
-    } else {
-        ("Verdict: failed", Tone::Bad, failures(report))
-    };
-    if lines.len() > MAX_REASONS {
-        let more = lines.drain(MAX_REASONS - 1..).count();
-        lines.push(format!("{more} more are listed below."));
+    Vec::from_iter(escape(text).split(' ').map(mark)).join(" ")
+}
+
+/// What follows the findings, and the table of contents.
+#[derive(Default)]
+struct Parts {
+    contents: String,
+    body: String,
+}
+
+enum Shown {
+    Always,
+    /// Or in print.
+    OnClick,
+}
+
+impl Parts {
+    fn add(&mut self, title: &str, shown: Shown, layout: &str, content: String) {
+        if content.is_empty() {
+            return;
+        }
+        let id = title.to_lowercase().replace(' ', "-");
+        self.contents += &format!("<a href=\"#{id}\">{title}</a>");
+        let content = format!("<div id=\"{id}\" class=\"{layout}\">{content}</div>");
+        self.body += &match shown {
+            Shown::Always => format!("<h2>{title}</h2>{content}\n"),
+            Shown::OnClick => {
+                format!(
+                    "<details class=\"part\"><summary><h2>{title}</h2></summary>{content}</details>\n"
+                )
+            }
+        };
     }
-    let blocks = lines.into_iter().map(|line| Block::Paragraph(Tone::Plain, line)).collect();
-    let card = cards([Section { title: title.into(), blocks }]);
-    Some(format!("<div class=\"verdict {}\">{card}</div>", markup::class(tone)))
 }
 
 fn tiles(run: &Summary, baseline: Option<&Summary>) -> String {
