@@ -38,7 +38,7 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// What was observed of one request. A figure that was not observed is `None`, never 0.
 ///
-/// `docs/measurements.md` defines each field.
+/// `docs/reference.md` defines each field.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub v: u32,

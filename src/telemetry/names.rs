@@ -1,7 +1,7 @@
 //! Every name that leaves the process in a span or a metric.
 //!
 //! They follow OpenTelemetry's GenAI conventions v1.41; what those lack is under `streamtap.`.
-//! `docs/telemetry.md` describes each, and a test fails when it misses one.
+//! `docs/reference.md` describes each, and a test fails when it misses one.
 
 macro_rules! names {
     ($type:ty { $($constant:ident = $value:expr;)+ }) => {

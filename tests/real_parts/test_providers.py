@@ -195,7 +195,7 @@ def test_boto3_reads_the_same_streams_that_are_measured(cloud: Streamtap) -> Non
 def test_a_signature_for_the_upstreams_host_stays_valid(
     cloud: Streamtap, cloud_server: ThreadingHTTPServer
 ) -> None:
-    """This is the set-up that docs/apis.md shows."""
+    """This is the set-up that docs/reference.md shows."""
     request = {"modelId": "signed:0", "messages": []}
     client = bedrock_client(address_of(cloud_server))
 

@@ -108,7 +108,7 @@ fn help_completions_and_the_manual_name_every_flag() {
     let help = run(&["serve", "--help"], &[("STREAMTAP_UPSTREAM", "me:hunter2@host")]).stdout;
     assert!(help.contains("Examples:") && !help.contains("hunter2"));
     let completions = ["bash", "zsh", "fish"].map(|shell| run(&["completions", shell], &[]).stdout);
-    let manual = include_str!("../../docs/configuration.md");
+    let manual = include_str!("../../docs/reference.md");
     for flag in FLAGS {
         assert!(help.contains(flag.variable), "{}", flag.variable);
         assert!(completions.iter().all(|script| script.contains(flag.name)), "{}", flag.name);

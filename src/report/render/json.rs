@@ -1,4 +1,4 @@
-//! The report for programs. Its keys are a promise, and `docs/reports.md` lists them.
+//! The report for programs. Its keys are a promise, and `docs/reference.md` lists them.
 
 use serde::Serialize;
 use serde::ser::{SerializeMap, Serializer};

@@ -31,9 +31,9 @@ fn every_metric_and_attribute_is_documented() {
     exported.extend(plain.concat().into_iter().map(String::from));
     exported.push(format!("{}NAME", attribute::LABEL_PREFIX));
 
-    let page = page("telemetry.md");
+    let page = page("reference.md");
     exported.retain(|name| !page.contains(&format!("`{name}`")));
-    assert_eq!(exported, [""; 0], "missing from docs/telemetry.md");
+    assert_eq!(exported, [""; 0], "missing from docs/reference.md");
 }
 
 #[test]
@@ -51,7 +51,7 @@ fn every_record_key_is_documented() {
         }),
         ..Record::new(Api::OpenAiChat, jiff::Timestamp::UNIX_EPOCH, "".into(), "".into())
     };
-    let page = page("measurements.md");
+    let page = page("reference.md");
     let named =
         |key: &str| [format!("`{key}`"), format!(".{key}`")].iter().any(|form| page.contains(form));
     let mut missing = Vec::new();
@@ -66,15 +66,15 @@ fn every_record_key_is_documented() {
             members.iter().filter(|member| !named(member)).map(|member| format!("{key}.{member}")),
         );
     }
-    assert_eq!(missing, [""; 0], "missing from docs/measurements.md");
+    assert_eq!(missing, [""; 0], "missing from docs/reference.md");
 }
 
 #[test]
-fn the_diagnosis_page_queries_only_metrics_and_labels_that_exist() {
+fn the_manual_queries_only_metrics_and_labels_that_exist() {
     let mut known: Vec<_> = metric::ALL.iter().map(|metric| metric.prometheus_name()).collect();
     known.extend(attribute::ALL.iter().map(|name| name.replace('.', "_")));
     known.push("streamtap_label_team".into());
-    let page = page("diagnosis.md");
+    let page = page("diagnosis.md") + &page("backends.md");
     let words = page.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
     let used: Vec<_> = words
         .filter(|word| word.starts_with("streamtap_") || word.starts_with("gen_ai_"))
