@@ -150,7 +150,8 @@ fn secret(word: &str) -> Option<&'static str> {
             rest.len() >= MIN_RUN_IN_KEY || rest.len() >= 4 && !is_name
         }
         None => {
-            KEY_PREFIXES.iter().any(|prefix| text.starts_with(prefix))
+            let is_alike = |prefix: &&&str| prefix.bytes().next() == text.bytes().next();
+            KEY_PREFIXES.iter().filter(is_alike).any(|prefix| text.starts_with(prefix))
                 && (runs(text).any(|run| run.len() >= MIN_RUN_IN_KEY) || text.starts_with("AIzaSy"))
         }
     };

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::causes::culprit::{Group, find_culprit};
+use super::causes::culprit::{Group, find_culprit, sum_alike};
 use super::causes::losses::Loss;
 use super::causes::onset::{Exposure, episode};
 use super::causes::patterns::Patterns;
@@ -82,8 +82,9 @@ impl<'a> Case<'a> {
         case.unfiltered_culprit = culprit;
         case.losses.retain(|&(index, _)| rows[index].tag);
         let is_own = |group: &Group| {
-            case.blame().filter(|it| group.holds(it.0)).map(|it| it.1).sum::<f64>() * 2.0
-                >= case.blame().map(|it| it.1).sum()
+            let blame = sum_alike(case.blame());
+            blame.iter().filter(|it| group.holds(it.0)).map(|it| it.1).sum::<f64>() * 2.0
+                >= blame.iter().map(|it| it.1).sum()
         };
         case.culprit =
             culprit.filter(|group| kind == Queueing || kind == BusyEngine || is_own(group));

@@ -70,7 +70,8 @@ impl CostCurve {
 
     /// Beyond the sizes that were seen, it errs on the high side.
     pub fn cost(&self, size: f64) -> Option<f64> {
-        let above = self.points.partition_point(|point| point.size < size);
+        // There are so few points that counting is quicker than searching.
+        let above = self.points.iter().filter(|point| point.size < size).count();
         let along = |from: &Point, to: &Point| {
             to.cost + (size - to.size) * (to.cost - from.cost) / (to.size - from.size)
         };

@@ -13,6 +13,7 @@ use super::entry::Entry;
 use super::kind::FindingKind::{self, *};
 use super::ledger::Row;
 use super::limit::{Limit, QueueLimit};
+use super::parallel;
 use super::samples::median;
 use super::words::{self, Wording};
 use crate::record::{Outcome, Part, Prefix, SpanId, WaitedFor};
@@ -106,7 +107,7 @@ impl Diagnosis {
 impl FromIterator<Row<bool>> for Traffic {
     fn from_iter<I: IntoIterator<Item = Row<bool>>>(rows: I) -> Self {
         let mut rows = Vec::from_iter(rows);
-        rows.sort_by(|a, b| a.entry.start().total_cmp(&b.entry.start()));
+        rows.sort_by_cached_key(|row| (row.entry.start() * 1e3) as i64);
         // What came later cannot have caused a selected request's loss.
         let ends =
             rows.iter().filter(|row| row.tag).map(|row| row.entry.start() + row.entry.duration());
@@ -171,21 +172,22 @@ impl Traffic {
     pub fn diagnose(&self) -> Diagnosis {
         let (rows, patterns) = (self.rows(), Patterns::new(&self.0));
         let by_kind = book(rows, &patterns);
-        let losses = self.list(&by_kind);
-        let totals = Totals::of(rows);
+        let (losses, totals) =
+            parallel::join(rows.len(), || self.list(&by_kind), || Totals::of(rows));
         let completed = rows.iter().filter(|row| row.entry.outcome == Outcome::Completed);
         let usual = median(completed.map(|row| row.entry.profile.served.into())).unwrap_or(1000.0);
-        let cases =
-            by_kind.into_iter().map(|(kind, losses)| Case::new(kind, rows, &patterns, losses));
-        let (cases, minor): (Vec<_>, Vec<_>) = cases.partition(|case| stands_out(case, &totals));
-        let mut cases: Vec<_> =
-            cases.into_iter().map(|case| (urgency(&case, usual), case)).collect();
-        cases.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let judged = parallel::map(rows.len(), by_kind, |(kind, losses)| {
+            let case = Case::new(kind, rows, &patterns, losses);
+            (stands_out(&case, &totals).then(|| urgency(&case, usual)), case)
+        });
+        let (mut cases, minor): (Vec<_>, Vec<_>) =
+            judged.into_iter().partition(|(urgency, _)| urgency.is_some());
+        cases.sort_by(|a, b| b.0.unwrap_or(0.0).total_cmp(&a.0.unwrap_or(0.0)));
 
         let onsets: Vec<_> = cases.iter().filter_map(|(_, case)| case.since).collect();
         let first = rows.iter().find(|row| row.tag).map_or(f64::MAX, |row| row.entry.start());
         let changes = changes(rows, &onsets, &patterns.pace);
-        let findings = cases.iter().enumerate().map(|(rank, (_, case))| {
+        let findings = parallel::map(rows.len(), cases.iter().enumerate(), |(rank, (_, case))| {
             let limit = (case.kind == Queueing).then(|| QueueLimit::of(case));
             let change = changes.iter().find(|change| Some(change.at) == case.since && rank == 0);
             let wording = words::finding(case, change, totals.requests);
@@ -210,9 +212,9 @@ impl Traffic {
         let notices =
             notices.map(|it| ChangeNotice { at: words::timestamp(it.at), text: words::change(it) });
         let scattered: f64 =
-            minor.iter().filter(|case| case.kind != BetweenTurns).map(Case::time).sum();
+            minor.iter().filter(|it| it.1.kind != BetweenTurns).map(|it| it.1.time()).sum();
         Diagnosis {
-            findings: findings.collect(),
+            findings,
             changes: notices.collect(),
             all_clear: words::all_clear(rows, scattered / totals.time.max(1.0)),
             losses,
@@ -225,10 +227,13 @@ type LossesByKind<'a> = BTreeMap<FindingKind, Vec<BookedLoss<'a>>>;
 
 fn book<'a>(rows: &'a [Row<bool>], patterns: &'a Patterns) -> LossesByKind<'a> {
     let mut by_kind = LossesByKind::new();
-    for (index, row) in rows.iter().enumerate() {
-        for loss in patterns.losses(&row.entry) {
-            by_kind.entry(loss.kind).or_default().push((index, loss));
-        }
+    let half = rows.len() / 2;
+    let booked = parallel::map(rows.len(), [0..half, half..rows.len()], |indices| {
+        let losses = |index: usize| patterns.losses(&rows[index].entry).into_iter();
+        Vec::from_iter(indices.flat_map(|index| losses(index).map(move |loss| (index, loss))))
+    });
+    for booked in booked.into_iter().flatten() {
+        by_kind.entry(booked.1.kind).or_default().push(booked);
     }
     // The cause of some losses shows only once their culprit is known.
     let mut shift =

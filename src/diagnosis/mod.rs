@@ -18,6 +18,7 @@ mod history;
 mod kind;
 mod ledger;
 mod limit;
+mod parallel;
 mod samples;
 #[cfg(test)]
 mod tests;

@@ -337,7 +337,9 @@ macro_rules! name_set {
             }
 
             pub fn iter(self) -> impl Iterator<Item = $name> {
-                $name::ALL.iter().copied().filter(move |&name| self.contains(name))
+                let without_lowest = |bits: &u64| Some(bits & bits.wrapping_sub(1));
+                std::iter::successors(Some(self.0), without_lowest)
+                    .map_while(|bits| $name::ALL.get(bits.trailing_zeros() as usize).copied())
             }
         }
 

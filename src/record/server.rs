@@ -46,7 +46,13 @@ impl ServerKind {
 
     /// What the reply shows. The address says more, if it is a hosted API's.
     pub fn of_reply(record: &Record) -> Self {
-        match record.api {
+        let by_id = || record.response_id.as_deref().map(Self::of_response_id);
+        Self::of_api(record.api).or_else(by_id).unwrap_or_default()
+    }
+
+    /// `None` for an API that many servers speak.
+    pub fn of_api(api: Api) -> Option<Self> {
+        Some(match api {
             Api::OllamaChat | Api::OllamaGenerate => Self::Ollama,
             Api::LlamaCppCompletion => Self::LlamaServer,
             Api::SglangGenerate => Self::Sglang,
@@ -54,8 +60,8 @@ impl ServerKind {
             Api::Gemini | Api::GeminiInteractions | Api::BedrockConverse | Api::BedrockInvoke => {
                 Self::Hosted
             }
-            _ => record.response_id.as_deref().map_or(Self::Unknown, Self::of_response_id),
-        }
+            _ => return None,
+        })
     }
 
     /// Each server makes its ids in a way of its own.

@@ -69,7 +69,9 @@ fn code_unit(rest: &mut Chars<'_>) -> Option<u16> {
 
 /// The length of the longest start of a cut-off string that ends on a whole character or escape.
 pub fn whole_start(raw: &[u8]) -> usize {
-    let mut at = 0;
+    // No character or escape is so long that it could reach past these.
+    let is_plain = |tail: &[u8; 8]| tail.is_ascii() && !tail.contains(&b'\\');
+    let mut at = if raw.last_chunk().is_some_and(is_plain) { raw.len() } else { 0 };
     loop {
         let unit = match raw[at..] {
             [] => return at,

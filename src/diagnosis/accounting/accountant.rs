@@ -119,7 +119,7 @@ impl Accountant {
         upstream.occupancy.close(record.span_id);
         let by_address = || record.upstream.as_deref().is_some_and(is_hosted);
         let is_hosted = *upstream.is_hosted.get_or_insert_with(by_address)
-            || ServerKind::of_reply(record) == ServerKind::Hosted;
+            || ServerKind::of_api(record.api) == Some(ServerKind::Hosted);
         upstream.truncations.check(record);
         let mut estimate = Estimate::default();
         // A hosted API serves others too, so the requests that pass here explain nothing.

@@ -46,6 +46,9 @@ impl CachedCounts {
         let habits = self.0.get_mut(&source(upstream, record)).unwrap_or(&mut unknown);
         habits.omissions =
             record.cached_input_tokens.map_or(habits.omissions.saturating_add(1), |_| 0);
+        if record.cached_input_tokens.is_some_and(|count| count > 0 || habits.hits > 0) {
+            return;
+        }
         let server = ServerKind::of_reply(record);
         let is_known_to_omit = record.api == Api::AnthropicMessages || server.is_self_hosted();
         let is_shown = habits.hits >= if is_known_to_omit { 1 } else { MIN_HITS };

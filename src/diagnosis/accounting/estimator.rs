@@ -150,6 +150,7 @@ impl Estimator<'_> {
             server.prefill_ms.map_or(waited - parts.queue.unwrap_or(0.0), Micros::as_millis_f64);
         // A busy engine may never be alone with a prompt, and a slow sample is better than none.
         let is_needed = !self.model.is_settled() && !wait.had_prompts_ahead();
+        drop(wait);
         if is_sample && (is_alone || is_needed) && visit.first.is_finite() {
             self.model.learn_prefill(size, sample);
         }
@@ -303,8 +304,9 @@ impl Estimator<'_> {
         let prefill = |other: &Visit| self.model.prefill_of(other.uncached.into()).unwrap_or(0.0);
         let during = others.iter().filter(|it| (visit.first..=visit.end).contains(&it.first));
         let meanwhile = during.filter(|it| it.first - prefill(it) >= visit.first);
-        let largest = meanwhile.map(|other| other.uncached).reduce(f32::max);
-        if let Some(tokens) = largest.filter(|_| !pause.has_events()) {
+        if !pause.has_events()
+            && let Some(tokens) = meanwhile.map(|other| other.uncached).reduce(f32::max)
+        {
             self.model.learn_prefill_step(pause.length(), tokens.into());
         }
         if gaps.max > pause_threshold(gaps.p50) {

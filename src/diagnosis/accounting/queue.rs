@@ -34,8 +34,9 @@ pub struct Wait<'a> {
     until: f64,
     /// A decoding step's length.
     tick: f64,
-    /// These two are asked for many times.
-    prefilled: OnceCell<Vec<(&'a Visit, f64)>>,
+    /// These three are asked for many times.
+    prefilled: OnceCell<SmallVec<[&'a Visit; 32]>>,
+    prefill_costs: OnceCell<SmallVec<[f64; 32]>>,
     free_slot: OnceCell<Option<(f64, SpanId)>>,
 }
 
@@ -52,9 +53,9 @@ impl<'a> Wait<'a> {
         model: &'a EngineModel,
         tick: f64,
     ) -> Self {
-        let (until, prefilled, free_slot) =
-            (visit.first.min(visit.end), OnceCell::new(), OnceCell::new());
-        Self { visit, neighbors, model, until, tick, prefilled, free_slot }
+        let (prefilled, prefill_costs, free_slot) = Default::default();
+        let until = visit.first.min(visit.end);
+        Self { visit, neighbors, model, until, tick, prefilled, prefill_costs, free_slot }
     }
 
     /// Outputs of one step arrive within this time of each other.
@@ -68,18 +69,15 @@ impl<'a> Wait<'a> {
 
     /// The others whose prefill ended during the wait.
     fn prefilled(&self) -> impl Iterator<Item = &'a Visit> {
-        self.prefill_costs().iter().map(|&(other, _)| other)
+        let during = self.neighbors.iter().filter(|other| self.is_during(other.first));
+        self.prefilled.get_or_init(|| during.collect()).iter().copied()
     }
 
-    /// The same, each with the time that its prompt needed.
-    fn prefill_costs(&self) -> &[(&'a Visit, f64)] {
+    /// The time that each of those prompts needed.
+    fn prefill_costs(&self) -> &[f64] {
         let cost = |other: &Visit| self.model.prefill_of(other.uncached.into()).unwrap_or(0.0);
-        let during = self.neighbors.iter().filter(|other| self.is_during(other.first));
-        self.prefilled.get_or_init(|| {
-            let mut found = Vec::with_capacity(self.neighbors.len());
-            found.extend(during.map(|it| (it, cost(it).min(it.first - it.sent))));
-            found
-        })
+        let costs = || self.prefilled().map(|it| cost(it).min(it.first - it.sent)).collect();
+        self.prefill_costs.get_or_init(costs)
     }
 
     /// The others that left the engine during the wait. One that never ran made no room.
@@ -110,7 +108,8 @@ impl<'a> Wait<'a> {
 
     /// The time that the engine needed for the prompts that it finished after this time.
     pub fn others_prefill_after(&self, start: f64) -> f64 {
-        let later = self.prefill_costs().iter().filter(|(other, _)| other.first > start);
+        let later =
+            self.prefilled().zip(self.prefill_costs()).filter(|(other, _)| other.first > start);
         later.map(|(_, cost)| cost).sum()
     }
 

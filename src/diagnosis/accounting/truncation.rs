@@ -52,15 +52,15 @@ impl Default for Truncations {
 impl Truncations {
     /// Marks the record if its prompt was cut.
     pub fn check(&mut self, record: &mut Record) {
+        let Some((text, counted)) = text_of(record).zip(record.input_tokens) else { return };
         let server = ServerKind::of(record);
         // The others refuse a prompt that is too long.
         let may_cut = matches!(server, ServerKind::Ollama | ServerKind::Unknown)
             && record.outcome == Outcome::Completed
             && record.context.prompt_counts.is_none();
-        let Some((text, counted)) = text_of(record).zip(record.input_tokens).filter(|_| may_cut)
-        else {
+        if !may_cut {
             return;
-        };
+        }
         let has_counted_words = record.context.prompt_text.is_some();
         let mut prompt = Prompt { text, has_counted_words, counted, whole: None };
         let previous = self.extended_by(record, counted);

@@ -8,6 +8,7 @@ use super::segments::{MIN_SEGMENT, segments};
 use crate::diagnosis::entry::Entry;
 use crate::diagnosis::kind::FindingKind;
 use crate::diagnosis::ledger::Row;
+use crate::diagnosis::parallel;
 use crate::diagnosis::samples::{median, quantile};
 use crate::record::{Outcome, Part};
 
@@ -98,21 +99,22 @@ fn prompt(entry: &Entry) -> Option<f64> {
 
 /// The rows are in the order of their starts. `onsets` are the moments at which losses began.
 pub fn changes<'a>(rows: &'a [Row<bool>], onsets: &[f64], pace: &PaceAnalysis) -> Vec<Change<'a>> {
-    let mut moments = Vec::from(onsets);
-    let mut cut = |series: Vec<(f64, f64)>, ratio| {
-        let values: Vec<_> = series.iter().map(|it| it.1).collect();
-        moments.extend(segments(&values, ratio).iter().skip(1).map(|part| series[part.start].0));
-    };
-    for figure in [ttft, tpot, whole_duration, prompt] as [Figure; 4] {
-        cut(
-            rows.iter().filter_map(|row| Some((row.entry.start(), figure(&row.entry)?))).collect(),
-            MIN_RATIO,
-        );
-    }
     let gap = |pair: &[Row<bool>]| {
         (pair[1].entry.start() - pair[0].entry.start()) / f64::from(pair[1].weight)
     };
-    cut(rows.windows(2).map(|pair| (pair[1].entry.start(), gap(pair))).collect(), MIN_RATIO);
+    // `None` stands for the gaps between arrivals.
+    let figures: [Option<Figure>; _] =
+        [Some(ttft), Some(tpot), Some(whole_duration), Some(prompt), None];
+    let cuts = parallel::map(rows.len(), figures, |figure| {
+        let (starts, values): (Vec<_>, Vec<_>) = match figure {
+            Some(of) => {
+                rows.iter().filter_map(|row| Some((row.entry.start(), of(&row.entry)?))).unzip()
+            }
+            None => rows.windows(2).map(|pair| (pair[1].entry.start(), gap(pair))).unzip(),
+        };
+        Vec::from_iter(segments(&values, MIN_RATIO).iter().skip(1).map(|part| starts[part.start]))
+    });
+    let moments = onsets.iter().copied().chain(cuts.into_iter().flatten());
 
     let span =
         rows.first().zip(rows.last()).map_or(0.0, |(a, b)| b.entry.start() - a.entry.start());
@@ -126,12 +128,12 @@ pub fn changes<'a>(rows: &'a [Row<bool>], onsets: &[f64], pace: &PaceAnalysis) -
     }
     distinct.sort_by(f64::total_cmp);
     let position = |moment: f64| rows.partition_point(|row| row.entry.start() < moment);
-    let described = distinct.iter().enumerate().filter_map(|(index, &at)| {
+    let described = parallel::map(rows.len(), distinct.iter().enumerate(), |(index, &at)| {
         let from = index.checked_sub(1).map_or(0, |earlier| position(distinct[earlier]));
         let until = distinct.get(index + 1).map_or(rows.len(), |&later| position(later));
         compare(at, &rows[from..position(at)], &rows[position(at)..until], pace)
     });
-    described.collect()
+    described.into_iter().flatten().collect()
 }
 
 fn compare<'a>(

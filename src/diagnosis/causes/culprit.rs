@@ -1,7 +1,9 @@
 //! Searches for the group of requests that holds most of a loss.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::diagnosis::entry::{Origin, Profile};
@@ -117,21 +119,32 @@ impl<'a> Group<'a> {
     }
 }
 
+/// Adds up the requests that are in the same groups, since comparing names is slow.
+pub fn sum_alike<'a>(amounts: impl Iterator<Item = (&'a Profile, f64)>) -> Vec<(&'a Profile, f64)> {
+    let mut sums = IndexMap::<_, _, ahash::RandomState>::default();
+    for (request, amount) in amounts {
+        let size =
+            CONTEXT_SIZES.iter().filter(|&&size| request.input_tokens >= size as f32).count();
+        sums.entry((Arc::as_ptr(&request.origin), size)).or_insert((request, 0.0)).1 += amount;
+    }
+    sums.into_values().collect()
+}
+
 /// The group that holds most of `blame`, and far more of it than of `work`.
 pub fn find_culprit<'a>(
-    blame: impl Iterator<Item = (&'a Profile, f64)> + Clone,
-    work: impl Iterator<Item = (&'a Profile, f64)> + Clone,
+    blame: impl Iterator<Item = (&'a Profile, f64)>,
+    work: impl Iterator<Item = (&'a Profile, f64)>,
     is_eligible: impl Fn(Group) -> bool,
 ) -> Option<Group<'a>> {
-    let total =
-        |amounts: &mut dyn Iterator<Item = (&Profile, f64)>| amounts.map(|it| it.1).sum::<f64>();
-    let (all_blame, all_work) = (total(&mut blame.clone()), total(&mut work.clone()));
-    let by_group =
-        blame.flat_map(|(request, amount)| Group::of(request).map(move |it| (it, amount)));
+    let (blame, work) = (sum_alike(blame), sum_alike(work));
+    let [all_blame, all_work] = [&blame, &work].map(|sums| sums.iter().map(|it| it.1).sum::<f64>());
+    let by_group = blame
+        .into_iter()
+        .flat_map(|(request, amount)| Group::of(request).map(move |it| (it, amount)));
     let suspects = ranked(by_group.filter(|&(group, _)| is_eligible(group)));
     let suspects = suspects.into_iter().take_while(|&(_, sum)| sum >= MIN_SHARE * all_blame);
     let excesses = suspects.filter_map(|(group, sum)| {
-        let own_work = total(&mut work.clone().filter(|(request, _)| group.holds(request)));
+        let own_work: f64 = work.iter().filter(|it| group.holds(it.0)).map(|it| it.1).sum();
         let (of_blame, of_work) = (sum / all_blame, own_work / all_work);
         let has_lift = of_blame * (1.0 - of_work) >= MIN_LIFT * of_work * (1.0 - of_blame);
         (of_work <= 0.9 && has_lift).then_some((group, of_blame - of_work))

@@ -6,6 +6,7 @@ use super::abandonment::Abandonment;
 use super::pace::PaceAnalysis;
 use crate::diagnosis::entry::{Entry, Miss, Profile};
 use crate::diagnosis::ledger::Row;
+use crate::diagnosis::parallel;
 use crate::diagnosis::samples::quantile;
 use crate::record::{MissReason, Note, Part, PauseScope, WaitedFor};
 
@@ -33,6 +34,12 @@ pub struct Patterns<'a> {
 
 impl<'a> Patterns<'a> {
     pub fn new(rows: &'a [Row<bool>]) -> Self {
+        let (pace, rest) =
+            parallel::join(rows.len(), || PaceAnalysis::new(rows), || Self::without_pace(rows));
+        Self { pace, ..rest }
+    }
+
+    fn without_pace(rows: &'a [Row<bool>]) -> Self {
         let entries = || rows.iter().map(|row| &*row.entry);
         let waits_for_memory = |entry: &&Entry| {
             let release = entry.engine.release.map(|release| release.waited_for);
@@ -50,10 +57,9 @@ impl<'a> Patterns<'a> {
         let usual_prompt = quantile(entries().map(|it| it.profile.uncached_tokens.into()), 0.5);
         let long_prompt = usual_prompt.unwrap_or(0.0) as f32 * LONG_PROMPT_RATIO;
         let mut freezes = BTreeMap::<_, Vec<f64>>::new();
-        for entry in entries() {
-            freezes.entry(entry.origin().engine()).or_default().extend(freeze(entry));
+        for (entry, moment) in entries().filter_map(|it| Some((it, freeze(it)?))) {
+            freezes.entry(entry.origin().engine()).or_default().push(moment);
         }
-        freezes.retain(|_, moments| !moments.is_empty());
         freezes.values_mut().for_each(|moments| moments.sort_by(f64::total_cmp));
         let mut shortest_served = BTreeMap::<_, f32>::new();
         for (entry, tokens) in entries().filter_map(|it| Some((it, it.served_prefix?))) {
@@ -62,7 +68,7 @@ impl<'a> Patterns<'a> {
         }
         Self {
             shortest_served,
-            pace: PaceAnalysis::new(rows),
+            pace: PaceAnalysis::default(),
             abandonment: Abandonment::new(rows),
             short_of_memory: entries()
                 .filter(waits_for_memory)

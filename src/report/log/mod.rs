@@ -161,7 +161,7 @@ fn parse(line: &[u8]) -> Result<Box<Record>, LineError> {
     if line.len() >= MAX_LINE_BYTES {
         return Err(unreadable("longer than 1 MiB"));
     }
-    let line = std::str::from_utf8(line).map_err(|_| unreadable("not UTF-8"))?;
+    let line = simdutf8::basic::from_utf8(line).map_err(|_| unreadable("not UTF-8"))?;
     if line == "[" || line.starts_with("[{") {
         return Err(unreadable("the start of a JSON array, which `jq -c '.[]'` takes apart"));
     }

@@ -25,6 +25,11 @@ impl<'a> AttributeWriter<'a> {
         self.add(key, text.map(|text| self.shorten(text)));
     }
 
+    /// Like `text`, without a copy.
+    pub fn name(&mut self, key: &'static str, name: Option<&'static str>) {
+        self.add(key, name.map(|name| self.limits.shorten(name)));
+    }
+
     pub fn texts<'t>(&mut self, key: &'static str, texts: impl Iterator<Item = &'t str>) {
         let texts = Vec::from_iter(texts.map(|text| self.shorten(text)));
         self.add(key, (!texts.is_empty()).then_some(Value::Array(Array::String(texts))));

@@ -11,7 +11,7 @@ use crate::telemetry::names::attribute::*;
 impl AttributeWriter<'_> {
     /// The most useful attributes come first, since a limit on their number keeps the first.
     pub(super) fn record(&mut self, record: &Record, proxy: &ProxyAttributes, timing_only: bool) {
-        self.text(OUTCOME, Some(record.outcome.name()));
+        self.name(OUTCOME, Some(record.outcome.name()));
         let error = ErrorType::of(record.outcome, record.status).map(ErrorType::name);
         self.text(ERROR_TYPE, error.as_deref());
         if timing_only {
@@ -27,7 +27,7 @@ impl AttributeWriter<'_> {
         self.http_exchange(record, proxy);
         record.engine_state.iter().for_each(|state| self.engine_state(state));
         if let Some(limit) = &record.rate_limit {
-            self.text(RATE_LIMIT_EXHAUSTED, limit.exhausted.map(Quota::name));
+            self.name(RATE_LIMIT_EXHAUSTED, limit.exhausted.map(Quota::name));
             self.count(RATE_LIMIT, limit.limit);
             self.time(RETRY_AFTER, limit.retry_after_ms);
         }
@@ -50,7 +50,7 @@ impl AttributeWriter<'_> {
     }
 
     fn model_call(&mut self, record: &Record, proxy: &ProxyAttributes) {
-        self.text(OPERATION, Some(operation(record.api)));
+        self.name(OPERATION, Some(operation(record.api)));
         self.text(PROVIDER, Some(proxy.provider(record.api).as_str()));
         self.text(REQUEST_MODEL, record.request_model.as_deref());
         self.text(RESPONSE_MODEL, record.response_model.as_deref());
@@ -75,7 +75,7 @@ impl AttributeWriter<'_> {
         self.real(TOP_K, asked.top_k);
         self.real(FREQUENCY_PENALTY, asked.frequency_penalty);
         self.real(PRESENCE_PENALTY, asked.presence_penalty);
-        self.text(OUTPUT_TYPE, asked.output_type);
+        self.name(OUTPUT_TYPE, asked.output_type);
     }
 
     fn usage(&mut self, record: &Record) {
@@ -104,7 +104,7 @@ impl AttributeWriter<'_> {
     }
 
     fn times(&mut self, record: &Record) {
-        self.text(TOKEN_SOURCE, record.token_source.map(TokenSource::name));
+        self.name(TOKEN_SOURCE, record.token_source.map(TokenSource::name));
         self.time(TTFT, record.ttft_ms);
         self.time(FIRST_ANSWER, record.first_answer_ms);
         self.time(TPOT, record.tpot_ms);
@@ -153,7 +153,7 @@ impl AttributeWriter<'_> {
             };
             self.time(name, Some(time));
         }
-        self.text(QUEUE_SOURCE, breakdown.queue_source.map(QueueSource::name));
+        self.name(QUEUE_SOURCE, breakdown.queue_source.map(QueueSource::name));
         self.span_id(QUEUED_BEHIND, breakdown.queued_behind);
     }
 
@@ -164,17 +164,17 @@ impl AttributeWriter<'_> {
         self.integer(PID, record.pid.map(i64::from));
         self.text(UPSTREAM, record.upstream.as_deref());
         self.text(REPLICA, record.replica.as_deref());
-        self.text(TRANSPORT, record.transport.map(Transport::name));
+        self.name(TRANSPORT, record.transport.map(Transport::name));
         self.text(CLIENT, record.client.as_deref());
         self.integer(RETRY_COUNT, record.retry_count.map(i64::from));
-        self.text(API, Some(record.api.name()));
+        self.name(API, Some(record.api.name()));
         self.text(SERVER_ADDRESS, Some(proxy.host.as_str()));
         self.integer(SERVER_PORT, Some(i64::from(proxy.port)));
         self.text(URL_PATH, Some(&record.path));
         self.integer(STATUS_CODE, record.status.map(i64::from));
         self.flag(STREAMED, Some(record.streamed));
-        self.text(FINISH, record.finish.map(Finish::name));
-        self.text(ENDED_IN, Some(record.ended_in.name()));
+        self.name(FINISH, record.finish.map(Finish::name));
+        self.name(ENDED_IN, Some(record.ended_in.name()));
         if let Some(error) = &record.error {
             self.text(UPSTREAM_ERROR_TYPE, error.kind.as_deref());
             self.text(UPSTREAM_ERROR_CODE, error.code.as_deref());

@@ -10,7 +10,7 @@ impl AttributeWriter<'_> {
         // The conventions forbid an id that the client did not give.
         let is_given = session.source != SessionSource::Inferred && !timing_only;
         self.text(CONVERSATION_ID, is_given.then_some(&session.id));
-        self.text(SESSION_SOURCE, Some(session.source.name()));
+        self.name(SESSION_SOURCE, Some(session.source.name()));
         self.text(SESSION_THREAD, session.thread.as_deref());
         self.count(SESSION_TURN, Some(session.turn.into()));
         self.span_id(SESSION_PREVIOUS, session.previous_span_id);
@@ -18,16 +18,16 @@ impl AttributeWriter<'_> {
     }
 
     pub(super) fn prefix(&mut self, prefix: &Prefix) {
-        self.text(PREFIX_VERDICT, Some(prefix.verdict.name()));
-        self.text(PREFIX_REASON, prefix.reason.map(|reason| reason.name()));
+        self.name(PREFIX_VERDICT, Some(prefix.verdict.name()));
+        self.name(PREFIX_REASON, prefix.reason.map(|reason| reason.name()));
         self.count(PREFIX_REUSABLE, prefix.reusable_tokens);
         self.count(PREFIX_MISSED, prefix.missed_tokens);
         self.span_id(PREFIX_SHARED_WITH, prefix.shared_with);
         self.time(PREFIX_IDLE_TIME, prefix.idle_ms);
         self.span_id(PREFIX_COMPARED_WITH, prefix.compared_with);
-        self.text(PREFIX_CHANGED_IN, prefix.changed_in.map(|place| place.name()));
+        self.name(PREFIX_CHANGED_IN, prefix.changed_in.map(|place| place.name()));
         self.count(PREFIX_CHANGED_INDEX, prefix.changed_index.map(u64::from));
         self.count(PREFIX_CHANGED_AT, prefix.changed_at);
-        self.text(PREFIX_CHANGE, prefix.change.map(|kind| kind.name()));
+        self.name(PREFIX_CHANGE, prefix.change.map(|kind| kind.name()));
     }
 }
