@@ -1,4 +1,4 @@
-"""Times the commands that read a request log, and DuckDB's TTFT percentiles by model beside them."""
+"""Times the commands that read a request log, beside DuckDB's TTFT percentiles by model."""
 
 import argparse
 import json

@@ -105,7 +105,8 @@ fn the_html_timeline_links_pauses_to_the_cause_that_their_record_names() {
     let logs = noisy_run();
     assert_eq!(logs.run("log --html page.html").status, 0);
     let page = fs::read_to_string(logs.0.path().join("page.html")).unwrap();
-    let count = |class: &str| page.matches(&format!("class=\"{class}\" style")).count();
+    let (_, lanes) = page.split_once("class=\"lanes\"").unwrap();
+    let count = |class: &str| lanes.matches(&format!("class=\"{class}\" style")).count();
     assert_eq!(
         [count("part-prefill c0000000000000008"), count("part-paused c0000000000000008")],
         [1, 6]

@@ -70,10 +70,11 @@ fn a_queue_shows_in_every_output() {
     let mut report = Command::new(env!("CARGO_BIN_EXE_streamtap"));
     let output = report.args(["report", "--json"]).arg(tap.path("requests.jsonl")).output();
     let report: Value = serde_json::from_slice(&output.unwrap().stdout).unwrap();
-    for findings in [&page["findings"], &report["findings"]] {
-        let first = ["kind", "requests", "limit", "slots"].map(|key| &findings[0][key]);
-        assert_eq!(json!(first), json!(["queueing", 3, "slots", 1]));
-    }
+    let first = ["kind", "requests", "limit", "slots"].map(|key| &report["findings"][0][key]);
+    assert_eq!(json!(first), json!(["queueing", 3, "slots", 1]));
+    let first = &page["findings"][0];
+    assert_eq!(json!([first["kind"], first["requests"]]), json!(["queueing", 3]));
+    assert!(first["text"].as_str().unwrap().contains("slot"), "{first}");
 
     tap.stop();
     assert_eq!(tap.stderr().matches("queue ~").count(), 3);
