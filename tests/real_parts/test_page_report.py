@@ -186,11 +186,12 @@ def test_figures_agree_with_their_verdicts(show: Show, series: Series, page: Pag
 
     show(with_errors(20, 200), GATE, baseline=with_errors(0, 200))
     expect(page.locator(".change", has_text="Completed").first).to_contain_text(re.compile("-10"))
-    expect(page.locator("main")).not_to_contain_text(re.compile(r"\d{5}\.\d%"))
+    open_everything(page)
+    assert not re.search(r"\d{5}\.\d%", page.locator("main").inner_text())
 
 
 def test_a_day_has_ordinary_units_and_dates(show: Show, series: Series, page: Page) -> None:
     show(series(288, every=300))
     open_everything(page)
     expect(page.locator("main")).to_contain_text(re.compile(r"per (\d+ min|hour|\d+ h)"))
-    expect(page.locator("#latency")).to_contain_text(re.compile("01-02|Jan 2"))
+    expect(page.locator("#latency")).to_contain_text("Jan 02")

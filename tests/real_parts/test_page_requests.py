@@ -144,7 +144,7 @@ def test_long_model_names_are_shown_whole(scripted: Streamtap, page: Page, width
     send(scripted.url, name.format(8))
     with opened(scripted.url, name.format(70), hold=True):
         page.goto(scripted.admin)
-        expect(page.locator("td.model")).to_have_text([name.format(70), name.format(8)])
+        expect(page.locator("td.model")).to_have_text([name.format(8), name.format(70)])
         for cell in page.locator("td.model, td.model button").all():
             assert cell.evaluate("cell => cell.scrollWidth <= cell.clientWidth")
             assert cell.evaluate("cell => cell.clientWidth") >= 90

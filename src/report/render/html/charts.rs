@@ -96,7 +96,8 @@ pub fn distribution(figure: Figure, run: &Summary, baseline: Option<&Summary>) -
         plot.line("baseline", "baseline", before);
     }
     plot.line("p50", if before.is_some() { "current" } else { "all requests" }, &current);
-    Some(card(figure.title(), &plot.finish(&format!("{} by percentile", figure.title()))))
+    let title = format!("{} by percentile", figure.title());
+    Some(card(&title, &plot.finish(&title)))
 }
 
 /// TTFT, TPOT and the number of requests, by when the requests began.
@@ -109,7 +110,7 @@ pub fn over_time(time_series: &TimeSeries) -> Option<String> {
         for index in [first, first + (last - first + 1) / 2, last + 1] {
             plot.tick(left(index), &clock(index * time_series.step));
         }
-        card(title, &plot.finish(&format!("{title} over time")))
+        card(title, &plot.finish(title))
     };
 
     let mut cards = String::new();
@@ -123,7 +124,7 @@ pub fn over_time(time_series: &TimeSeries) -> Option<String> {
             let mut plot = Plot::new(tail.iter().filter_map(|point| point.1), time_label);
             plot.line("p95", "p95", &tail);
             plot.line("p50", "p50", &curve(50.0));
-            cards += &finish(plot, figure.title());
+            cards += &finish(plot, &format!("{} over time", figure.title()));
         }
     }
 

@@ -43,15 +43,19 @@ impl<'a> RequestLists<'a> {
             let (first, others) = list.worst.split_at(list.worst.len().min(SHOWN));
             let mut content = this.rows(first);
             let more = counted(others.len() as u64, "more request");
-            content += &markup::extra(&more, &this.rows(others));
+            // A link to what is inside a closed list opens it. The style lifts this to the card's top.
+            let anchor = format!("<span id=\"finding-{rank}\" class=\"anchor\"></span>");
+            content += &match others {
+                [] => anchor,
+                _ => markup::extra(&more, &(anchor + &this.rows(others))),
+            };
             if list.requests > list.worst.len() as u64 {
                 let hint =
                     format!("For all of them, run export --format jsonl --where {}", list.filter);
                 content += &format!("<p class=\"faint\">{}</p>", escape(&hint));
             }
             let title = format!("Finding {rank}: the requests that lost the most");
-            cards +=
-                &format!("<div id=\"finding-{rank}\">{}</div>", markup::card(&title, &content));
+            cards += &format!("<div class=\"listed\">{}</div>", markup::card(&title, &content));
         }
         let related = affected.related.iter().filter(|id| !this.written.contains(id));
         let related = this.rows(&Vec::from_iter(related.copied()));
