@@ -195,3 +195,13 @@ def test_a_day_has_ordinary_units_and_dates(show: Show, series: Series, page: Pa
     open_everything(page)
     expect(page.locator("main")).to_contain_text(re.compile(r"per (\d+ min|hour|\d+ h)"))
     expect(page.locator("#latency")).to_contain_text("Jan 02")
+
+
+def test_a_findings_requests_share_one_scale(show: Show, series: Series, page: Page) -> None:
+    failed = {"outcome": "http_error", "status": 500}
+    show(series(3, 400, **failed) + series(3, 100, **failed))
+    page.get_by_role("link", name="List the 6").first.click()
+    ends = page.locator(".listed:has(#finding-1) summary .track > :last-child").evaluate_all(
+        "all => all.map(it => parseFloat(it.style.left) + parseFloat(it.style.width))"
+    )
+    assert ends == pytest.approx([100] * 3 + [25] * 3, abs=0.1)

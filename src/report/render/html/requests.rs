@@ -40,14 +40,15 @@ impl<'a> RequestLists<'a> {
         let mut this = Self { affected, written: HashSet::new() };
         let mut cards = String::new();
         for (rank, list) in (1..).zip(&affected.by_finding) {
-            let (first, others) = list.worst.split_at(list.worst.len().min(SHOWN));
-            let mut content = this.rows(first);
+            let rows = this.rows(&list.worst);
+            let (first, others) = rows.split_at(rows.len().min(SHOWN));
+            let mut content = first.concat();
             let more = counted(others.len() as u64, "more request");
             // A link to what is inside a closed list opens it. The style lifts this to the card's top.
             let anchor = format!("<span id=\"finding-{rank}\" class=\"anchor\"></span>");
             content += &match others {
                 [] => anchor,
-                _ => markup::extra(&more, &(anchor + &this.rows(others))),
+                _ => markup::extra(&more, &(anchor + &others.concat())),
             };
             if list.requests > list.worst.len() as u64 {
                 let hint =
@@ -58,11 +59,12 @@ impl<'a> RequestLists<'a> {
             cards += &format!("<div class=\"listed\">{}</div>", markup::card(&title, &content));
         }
         let related = affected.related.iter().filter(|id| !this.written.contains(id));
-        let related = this.rows(&Vec::from_iter(related.copied()));
+        let related = this.rows(&Vec::from_iter(related.copied())).concat();
         cards + &markup::extra("Their causes, and the other turns of their sessions", &related)
     }
 
-    fn rows(&mut self, ids: &[SpanId]) -> String {
+    /// Their bars share one scale.
+    fn rows(&mut self, ids: &[SpanId]) -> Vec<String> {
         let affected = self.affected;
         let requests = Vec::from_iter(ids.iter().filter_map(|&id| affected.get(id)));
         let longest = requests.iter().map(|it| it.row.duration_ms).max().unwrap_or_default();
