@@ -23,8 +23,8 @@ use crate::transport::{Protocol, Transport};
 const MAX_MEMORY_MIB: usize = 768;
 /// What may stay once the load is gone: the sinks' queues, the page's history, allocator slack.
 const MAX_RETAINED_MIB: f64 = 24.0;
-/// The collector's connections.
-const MAX_RETAINED_DESCRIPTORS: usize = 2;
+/// The collector's connections: two batches of spans and the metrics can be under way at once.
+const MAX_RETAINED_DESCRIPTORS: usize = 3;
 const DEADLINE: Duration = Duration::from_secs(900);
 /// How many requests the collector's outage covers at most. The default span queue holds twice as
 /// many, which leaves room for those that end while the exporter is backing off.

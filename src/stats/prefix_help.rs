@@ -54,7 +54,7 @@ impl MissCause {
 /// What happened to a prompt's prefix, as a clause.
 fn describe_prefix(prefix: &Prefix) -> String {
     match prefix.verdict {
-        PrefixVerdict::New => "little of the prompt had been sent before".into(),
+        PrefixVerdict::New => "no long prefix of the prompt had been sent before".into(),
         PrefixVerdict::Reused => "the server reused what it had processed before".into(),
         PrefixVerdict::Unreported => {
             "the prefix had been sent before, and the server does not say whether it reused it"

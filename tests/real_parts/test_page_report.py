@@ -84,7 +84,7 @@ def test_it_prints_whole_with_its_answer_on_the_first_page(
     assert "Verdict: " in sheets[0]
     assert sheets[0].count("What to change:") == findings > 0
     assert len(sheets) <= 9
-    for words in ["did not complete", "TTFT by percentile", "Percentiles are within"]:
+    for words in ["more request", "did not complete", "TTFT by percentile", "Percentiles are within"]:
         assert words in "".join(sheets)
 
     page.emulate_media(media="print")
@@ -201,7 +201,7 @@ def test_a_findings_requests_share_one_scale(show: Show, series: Series, page: P
     failed = {"outcome": "http_error", "status": 500}
     show(series(3, 400, **failed) + series(3, 100, **failed))
     page.get_by_role("link", name="List the 6").first.click()
-    ends = page.locator(".listed:has(#finding-1) summary .track > :last-child").evaluate_all(
+    ends = page.locator("#finding-1 summary .track > :last-child").evaluate_all(
         "all => all.map(it => parseFloat(it.style.left) + parseFloat(it.style.width))"
     )
     assert ends == pytest.approx([100] * 3 + [25] * 3, abs=0.1)

@@ -13,6 +13,7 @@ const ZOOM_STEP = 2;
 /** A press that moves less than this many pixels is a click. */
 const DRAG_THRESHOLD = 4;
 const HINT = "Select a request to see what paused it and whom it delayed. Drag to move, and hold Ctrl and scroll to zoom.";
+const EMPTY = "No request was open in this period. Zoom out or drag to see earlier ones.";
 
 const lanes = find("lanes", HTMLElement);
 const followButton = find("timeline-follow", HTMLButtonElement);
@@ -106,7 +107,7 @@ function ticks() {
 
 /** @returns {(Node | string)[]} */
 function explainSelection() {
-  if (!selected) return [HINT];
+  if (!selected) return [visibleRows().length ? HINT : EMPTY];
   const { interference, pauses, outcome, queued_behind: holder, uncached_tokens: tokens } = selected;
   const parts = ["Request ", requestLink(selected.span_id), ` to ${nameOf(selected)}: ${outcome ?? "still open"}. `];
   if (holder) parts.push("It queued behind request ", requestLink(holder), ". ");

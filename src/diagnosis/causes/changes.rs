@@ -183,8 +183,11 @@ fn compare<'a>(
     // Few arrivals are too irregular to show a rate.
     let by_chance = 3.0 / (before.len().min(after.len()) as f64).sqrt();
     // Users who wait for their replies send fewer requests when those are slow.
-    let follows_latency =
-        latency.is_some_and(|(_, it)| (it.ratio() > 1.0) != (rates.ratio() > 1.0));
+    let follows_latency = match latency {
+        Some((_, it)) => (it.ratio() > 1.0) != (rates.ratio() > 1.0),
+        // Requests that hang have no latency, but their users wait all the same.
+        None => rates.ratio() < 1.0 && mostly_hang(after),
+    };
     let opens = Shift { from: open(before), to: open(after) };
     if share_slower(after) - share_slower(before) > 0.5 {
         workload.push(WorkloadChange::SlowerEngine);
@@ -198,6 +201,10 @@ fn compare<'a>(
         workload.push(WorkloadChange::Open(opens));
     }
     (latency.is_some() || !workload.is_empty()).then_some(Change { at, latency, workload })
+}
+
+fn mostly_hang(rows: &[Row<bool>]) -> bool {
+    2 * rows.iter().filter(|row| row.entry.hang.is_some()).count() > rows.len()
 }
 
 fn seconds(rows: &[Row<bool>]) -> f64 {

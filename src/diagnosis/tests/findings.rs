@@ -272,6 +272,20 @@ fn a_hang_outranks_a_few_errors() {
 }
 
 #[test]
+fn users_who_wait_for_a_hung_engine_are_no_change_of_load() {
+    let (mut records, waiting): (Vec<_>, Vec<_>) =
+        healthy().into_iter().partition(|record| record.start < second(INCIDENT));
+    for mut record in waiting.into_iter().step_by(8) {
+        (record.ttft_ms, record.last_output_ms, record.itl_ms, record.pauses) = Default::default();
+        end_at(&mut record, 60_000, Outcome::Cancelled);
+        records.push(record);
+    }
+    assert_incident(&first(&records), Hangs, None);
+    let changes = diagnose(&records).changes;
+    assert!(changes.iter().all(|it| !it.text.contains("load went")), "{changes:?}");
+}
+
+#[test]
 fn the_advice_for_loading_fits_the_reason() {
     let loads = |models: [&str; 2], rest: f64| {
         let sparse = play(ROOMY, &[Load { seconds: 0.0..0.1, ..steady(1.0) }], 1, |_| 1.0).records;

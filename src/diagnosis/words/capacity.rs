@@ -32,7 +32,7 @@ pub fn queueing(case: &Case) -> Words {
     let sources = case.each().filter_map(|(entry, _, time)| Some((entry.queue_source?, time)));
     let source = commonest(sources).map(|(source, _)| match source {
         QueueSource::Server => "The server reported these waits.",
-        QueueSource::Derived => "The waits are what remains of the times that the server reported.",
+        QueueSource::Derived => "Each wait is the TTFT minus the server's own time for the prompt.",
         QueueSource::Estimated => "The waits are estimated from when requests began and ended.",
     });
     let who = match case.culprit {

@@ -118,7 +118,7 @@ pub(super) fn verdict_tone(verdict: Verdict) -> Tone {
     }
 }
 
-pub(super) fn samples(change: &Change) -> String {
+fn samples(change: &Change) -> String {
     format!("{} / {}", count(change.baseline.samples), count(change.current.samples))
 }
 

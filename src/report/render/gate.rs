@@ -1,6 +1,6 @@
 //! The gate's verdict, with its reasons and what it cannot rule out.
 
-use super::comparison::{amount, interval, samples, title, values, verdict_tone};
+use super::comparison::{amount, interval, title, values, verdict_tone};
 use super::units::{count, or_dash};
 use super::{Block, Section, Tone};
 use crate::report::compare::{Compared, Comparison, RegressionGate, Verdict};
@@ -34,9 +34,12 @@ pub(super) fn reasons(comparison: &Comparison, current: &Run, name: Naming) -> V
             Verdict::NotRuledOut => {
                 format!("{name} is inconclusive: a regression of {tolerance} is not ruled out")
             }
-            Verdict::TooFewSamples => {
-                format!("{name} is inconclusive: too few samples ({})", samples(change))
-            }
+            Verdict::TooFewSamples => format!(
+                "{name} is inconclusive: it went from {before} to {after}, but {} samples in the \
+                 baseline and {} now are too few",
+                count(change.baseline.samples),
+                count(change.current.samples)
+            ),
             Verdict::PromptsDiffer => format!(
                 "{name} is inconclusive: the runs have too few prompt lengths in common, so send \
                  both builds the same prompts"

@@ -43,20 +43,21 @@ impl<'a> RequestLists<'a> {
             let rows = this.rows(&list.worst);
             let (first, others) = rows.split_at(rows.len().min(SHOWN));
             let mut content = first.concat();
-            let more = counted(others.len() as u64, "more request");
-            // A link to what is inside a closed list opens it. The style lifts this to the card's top.
-            let anchor = format!("<span id=\"finding-{rank}\" class=\"anchor\"></span>");
-            content += &match others {
-                [] => anchor,
-                _ => markup::extra(&more, &(anchor + &others.concat())),
-            };
+            if !others.is_empty() {
+                content += &format!(
+                    "<a class=\"more\" href=\"#finding-{rank}\">{}</a><div class=\"others\">{}</div>",
+                    counted(others.len() as u64, "more request"),
+                    others.concat()
+                );
+            }
             if list.requests > list.worst.len() as u64 {
                 let hint =
                     format!("For all of them, run export --format jsonl --where {}", list.filter);
                 content += &format!("<p class=\"faint\">{}</p>", escape(&hint));
             }
             let title = format!("Finding {rank}: the requests that lost the most");
-            cards += &format!("<div class=\"listed\">{}</div>", markup::card(&title, &content));
+            let card = markup::card(&title, &content);
+            cards += &format!("<div id=\"finding-{rank}\" class=\"listed\">{card}</div>");
         }
         let related = affected.related.iter().filter(|id| !this.written.contains(id));
         let related = this.rows(&Vec::from_iter(related.copied())).concat();

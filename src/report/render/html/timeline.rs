@@ -44,7 +44,7 @@ pub(super) fn render(window: &TimelineWindow, affected: &AffectedRequests) -> Op
     });
     let content = format!(
         "<style>{}</style>{}<p class=\"legend\">{}<span>× did not complete</span>\
-         <span>Point at a pause to see the prefill that cost its request the most.</span></p>\
+         <span class=\"hint\">Point at a pause to see the prefill that cost its request the most.</span></p>\
          <div class=\"lanes\"><i></i><p class=\"time-axis\">{}</p>{}</div>",
         String::from_iter(rules),
         caption.unwrap_or_default(),
