@@ -73,10 +73,12 @@ def test_it_zooms_and_moves(page: Page, demo: Streamtap) -> None:
     lanes.press("ArrowLeft")
     assert place("left") == pytest.approx(left + 20, abs=0.01)
 
+    # An update could move the lanes, by changing what is above them.
+    page.get_by_role("button", name="Pause", exact=True).click()
+    lanes.hover()
     box = lanes.bounding_box()
     assert box
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + 5)
     page.mouse.down()
-    page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + 5)
+    page.mouse.move(box["x"] + box["width"] * 0.3, box["y"] + box["height"] / 2)
     page.mouse.up()
     assert place("left") == pytest.approx(left, abs=0.5)
