@@ -84,7 +84,7 @@ def test_it_prints_whole_with_its_answer_on_the_first_page(
     assert "Verdict: " in sheets[0]
     assert sheets[0].count("What to change:") == findings > 0
     assert len(sheets) <= 9
-    for words in ["more request", "did not complete", "TTFT by percentile", "Percentiles are within"]:
+    for words in ["did not complete", "TTFT by percentile", "Percentiles are within"]:
         assert words in "".join(sheets)
 
     page.emulate_media(media="print")
@@ -205,3 +205,6 @@ def test_a_findings_requests_share_one_scale(show: Show, series: Series, page: P
         "all => all.map(it => parseFloat(it.style.left) + parseFloat(it.style.width))"
     )
     assert ends == pytest.approx([100] * 3 + [25] * 3, abs=0.1)
+
+    page.emulate_media(media="print")
+    expect(page.locator("#finding-1").get_by_text("3 more requests")).to_be_visible()
