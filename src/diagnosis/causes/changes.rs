@@ -174,22 +174,18 @@ fn compare<'a>(
     }
     workload.extend(shift(reply, 0.5).map(WorkloadChange::Replies));
     let rates = Shift { from: rate(before, before), to: rate(after, after) };
-    let is_slower = |row: &&Row<bool>| {
-        pace.slowdown(&row.entry).is_some_and(|it| it.0 == FindingKind::SlowerEngine)
-    };
-    let share_slower = |rows: &[Row<bool>]| {
-        rows.iter().filter(is_slower).count() as f64 / rows.len().max(1) as f64
-    };
+    let is_slower =
+        |entry: &Entry| pace.slowdown(entry).is_some_and(|it| it.0 == FindingKind::SlowerEngine);
     // Few arrivals are too irregular to show a rate.
     let by_chance = 3.0 / (before.len().min(after.len()) as f64).sqrt();
     // Users who wait for their replies send fewer requests when those are slow.
     let follows_latency = match latency {
         Some((_, it)) => (it.ratio() > 1.0) != (rates.ratio() > 1.0),
         // Requests that hang have no latency, but their users wait all the same.
-        None => rates.ratio() < 1.0 && mostly_hang(after),
+        None => rates.ratio() < 1.0 && share(after, |entry| entry.hang.is_some()) > 0.5,
     };
     let opens = Shift { from: open(before), to: open(after) };
-    if share_slower(after) - share_slower(before) > 0.5 {
+    if share(after, is_slower) - share(before, is_slower) > 0.5 {
         workload.push(WorkloadChange::SlowerEngine);
     } else if rates.is_at_least(MIN_RATE_RATIO.max(1.0 + by_chance)) && !follows_latency {
         workload.push(WorkloadChange::Rate(rates));
@@ -203,8 +199,8 @@ fn compare<'a>(
     (latency.is_some() || !workload.is_empty()).then_some(Change { at, latency, workload })
 }
 
-fn mostly_hang(rows: &[Row<bool>]) -> bool {
-    2 * rows.iter().filter(|row| row.entry.hang.is_some()).count() > rows.len()
+fn share(rows: &[Row<bool>], counts: impl Fn(&Entry) -> bool) -> f64 {
+    rows.iter().filter(|row| counts(&row.entry)).count() as f64 / rows.len().max(1) as f64
 }
 
 fn seconds(rows: &[Row<bool>]) -> f64 {
