@@ -13,7 +13,7 @@ const ZOOM_STEP = 2;
 /** A press that moves less than this many pixels is a click. */
 const DRAG_THRESHOLD = 4;
 const HINT = "Select a request to see what paused it and whom it delayed. Drag to move, and hold Ctrl and scroll to zoom.";
-const EMPTY = "No request was open in this period. Zoom out or drag to see earlier ones.";
+const EMPTY = "There is no request to show in this period. Zoom out or drag to see other times.";
 
 const lanes = find("lanes", HTMLElement);
 const followButton = find("timeline-follow", HTMLButtonElement);
