@@ -123,7 +123,9 @@ impl FinishedList {
         if let Some(figure) = query.sort {
             records.sort_by_key(|record| Reverse(slowness(figure, record)));
         }
-        let rows = records.iter().take(query.limit).copied().map(FinishedRow::new);
+        // A finding's link promises all of its requests, and retention bounds them.
+        let limit = if query.finding.is_some() { records.len() } else { query.limit };
+        let rows = records.iter().take(limit).copied().map(FinishedRow::new);
         Self {
             rows: rows.collect(),
             matching: records.len(),

@@ -29,7 +29,7 @@ pub struct ViewQuery {
     /// A note, or `broken` for any that makes a reply broken.
     note: Option<String>,
     finish: Option<String>,
-    finding: Option<String>,
+    pub finding: Option<String>,
     /// A prefix verdict.
     verdict: Option<String>,
     /// The title of a cause of cache misses.

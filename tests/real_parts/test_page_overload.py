@@ -22,10 +22,10 @@ WINDOWS = [{"width": 1400, "height": 800}, {"width": 390, "height": 700}]
 def overloaded(llama: LlamaServer, tmp_path_factory: pytest.TempPathFactory) -> Iterator[Streamtap]:
     folder = tmp_path_factory.mktemp("overloaded")
     with streamtap.start(folder, "serve", "--upstream", llama.url) as proxy:
-        for users, requests in [(1, 10), (8, 32)]:
+        for users, requests in [(1, 10), (8, 72)]:
             with ThreadPoolExecutor(users) as pool:
                 list(pool.map(chat.stream, [proxy.url] * requests))
-        proxy.records(42)
+        proxy.records(82)
         yield proxy
 
 
@@ -49,6 +49,7 @@ def test_the_live_page_answers_first(
 
     link = finding.get_by_role("button", name="List the")
     count = int(link.inner_text().split()[2])
+    assert count > 50, "more than other lists show at first"
     link.click()
     expect(finished(page)).to_have_count(count)
     finished(page).first.click()
