@@ -102,13 +102,13 @@ impl<'a> Case<'a> {
         let rows = self.rows;
         self.losses
             .iter()
-            .map(move |(index, loss)| (&*rows[*index].entry, loss, loss.time * self.weight(*index)))
+            .map(move |(index, loss)| (&rows[*index].entry, loss, loss.time * self.weight(*index)))
     }
 
     /// The requests that suffered, each once, with their weights.
     pub fn victims(&self) -> impl Iterator<Item = (&'a Entry, f64)> + Clone {
         let (rows, groups) = (self.rows, self.losses.chunk_by(|a, b| a.0 == b.0));
-        groups.map(move |group| (&*rows[group[0].0].entry, self.weight(group[0].0)))
+        groups.map(move |group| (&rows[group[0].0].entry, self.weight(group[0].0)))
     }
 
     pub fn requests(&self) -> f64 {

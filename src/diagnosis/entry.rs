@@ -99,7 +99,7 @@ pub struct Miss {
 /// Another request, whose record can come before this one's or after it.
 pub type Link = Arc<OnceLock<Profile>>;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Entry {
     pub profile: Profile,
     pub outcome: Outcome,

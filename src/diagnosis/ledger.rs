@@ -18,7 +18,8 @@ const MAX_FAILURES: usize = 64;
 /// One request, which stands for `weight` requests like it.
 #[derive(Debug, Clone)]
 pub struct Row<T> {
-    pub entry: Arc<Entry>,
+    /// Held in place, since a diagnosis makes dozens of passes over the rows.
+    pub entry: Entry,
     pub weight: f32,
     pub tag: T,
 }
@@ -56,7 +57,7 @@ impl<T> Ledger<T> {
         if record.outcome != Outcome::Completed {
             push_bounded(&mut self.failures, (record.span_id, record.request_bytes), MAX_FAILURES);
         }
-        self.rows.push(Row { entry: Arc::new(entry), weight: 1.0, tag });
+        self.rows.push(Row { entry, weight: 1.0, tag });
     }
 
     fn entry(&mut self, record: &Record) -> Entry {
@@ -101,6 +102,10 @@ impl<T> Ledger<T> {
         &self.rows
     }
 
+    pub fn into_rows(self) -> Vec<Row<T>> {
+        self.rows
+    }
+
     pub fn retain(&mut self, keep: impl Fn(&T) -> bool) {
         self.rows.retain(|row| keep(&row.tag));
     }
@@ -116,7 +121,8 @@ impl<T> Row<T> {
     }
 
     /// The row as a diagnosis takes it. One that is not selected still explains the others.
-    pub fn selected_if(&self, selected: bool) -> Row<bool> {
-        Row { entry: self.entry.clone(), weight: self.weight, tag: selected }
+    pub fn selected_if(self, selects: impl FnOnce(&Self) -> bool) -> Row<bool> {
+        let selected = selects(&self);
+        Row { entry: self.entry, weight: self.weight, tag: selected }
     }
 }

@@ -55,7 +55,8 @@ impl LiveLedger {
 
     /// All that is held. Those that `selects` takes, by their end and their model, are selected.
     pub fn traffic(&self, now: Instant, selects: impl Fn(Ended, Option<&str>) -> bool) -> Traffic {
-        self.rows(now).iter().map(|row| row.selected_if(selects(row.tag, row.model()))).collect()
+        let rows = self.rows(now).into_iter();
+        rows.map(|row| row.selected_if(|it| selects(it.tag, it.model()))).collect()
     }
 
     /// Counts the losses that have settled since the last call, and returns the sums so far.
@@ -69,7 +70,7 @@ impl LiveLedger {
             rows.iter().filter(is_due).map(|row| (row.id(), row.tag.proxy_index)).collect();
         *counted = until;
         if !due.is_empty() {
-            let traffic: Traffic = rows.iter().map(|row| row.selected_if(true)).collect();
+            let traffic: Traffic = rows.into_iter().map(|row| row.selected_if(|_| true)).collect();
             for loss in traffic.losses() {
                 if let Some(&proxy) = due.get(&loss.request) {
                     *sums.entry((proxy, loss.kind)).or_default() += loss.seconds;

@@ -1,9 +1,10 @@
 //! The record's closed sets of names. Each is spelled here and nowhere else.
 
-use std::borrow::Cow;
 use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::text::parse_str;
 
 macro_rules! names {
     ($(#[$doc:meta])* $set:ident { $($variant:ident = $name:literal,)+ }) => {
@@ -372,8 +373,14 @@ macro_rules! name_set {
         impl<'de> Deserialize<'de> for $set {
             /// Skips the names that a later release may add.
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                let names = Vec::<Cow<str>>::deserialize(deserializer)?;
-                Ok(names.iter().filter_map(|name| $name::from_name(name)).collect())
+                #[derive(Deserialize)]
+                struct Known(#[serde(deserialize_with = "known")] Option<$name>);
+
+                fn known<'de, D: Deserializer<'de>>(name: D) -> Result<Option<$name>, D::Error> {
+                    parse_str(name, "a name", |name| Some($name::from_name(name)))
+                }
+
+                Ok(Vec::<Known>::deserialize(deserializer)?.iter().filter_map(|it| it.0).collect())
             }
         }
     };

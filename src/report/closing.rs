@@ -85,7 +85,7 @@ impl ProgramSummary {
         latest.sort_by_key(|record| record.start);
         let mut sections = vec![turns::section(latest, &overall, unstreamed)];
         sections.extend(time::section(&overall.counts));
-        let traffic: Traffic = ledger.rows().iter().cloned().collect();
+        let traffic = Traffic::from_iter(ledger.into_rows());
         sections.push(findings::closing(&traffic.diagnose(), usize::MAX));
         Some(format!("\n{}", terminal::render_wrapped(&sections, color)))
     }

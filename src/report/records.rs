@@ -94,7 +94,7 @@ impl Records<'_> {
             ledger.thin(|_| 1.0);
             Ok(())
         })?;
-        let diagnosis = Traffic::from_iter(ledger.rows().iter().cloned()).diagnose();
+        let diagnosis = Traffic::from_iter(ledger.into_rows()).diagnose();
         if diagnosis.is_sampled {
             let warning = "the log is long, so --where finding= selects from a sample of it; \
                 for every request, first cut it with export --format jsonl --since and --until";

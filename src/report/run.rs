@@ -99,12 +99,14 @@ impl Run {
             }
             Ok(())
         })?;
-        let traffic: Traffic = ledger.rows().iter().map(|row| row.selected_if(row.tag.0)).collect();
+        let held = Vec::from_iter(ledger.rows().iter().filter_map(|row| row.tag.1.clone()));
+        let rows = ledger.into_rows().into_iter();
+        let traffic: Traffic = rows.map(|row| row.selected_if(|it| it.tag.0)).collect();
         run.diagnosis = traffic.diagnose();
         run.history = History::new(&traffic, &run.diagnosis, CHART_STEPS);
         if let Some(timeline) = &run.timeline {
-            let held = ledger.rows().iter().filter_map(|row| row.tag.1.clone());
-            run.affected = AffectedRequests::new(&run.diagnosis, held, timeline.worst().cloned());
+            let worst = timeline.worst().cloned();
+            run.affected = AffectedRequests::new(&run.diagnosis, held.into_iter(), worst);
         }
         run.overall = run.groups.overall();
         run.turns.sort_by_key(|record| record.start);

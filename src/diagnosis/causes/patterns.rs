@@ -40,7 +40,7 @@ impl<'a> Patterns<'a> {
     }
 
     fn without_pace(rows: &'a [Row<bool>]) -> Self {
-        let entries = || rows.iter().map(|row| &*row.entry);
+        let entries = || rows.iter().map(|row| &row.entry);
         let waits_for_memory = |entry: &&Entry| {
             let release = entry.engine.release.map(|release| release.waited_for);
             entry.has_note(Note::Queued) && matches!(release, Some(WaitedFor::Memory(_)))

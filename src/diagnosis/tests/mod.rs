@@ -25,7 +25,7 @@ fn diagnose_where(
         ledger.add(&record, selects(&record));
         ledger.thin(|_| 1.0);
     }
-    Traffic::from_iter(ledger.rows().iter().cloned()).diagnose()
+    Traffic::from_iter(ledger.into_rows()).diagnose()
 }
 
 fn diagnose(records: &[Record]) -> Diagnosis {

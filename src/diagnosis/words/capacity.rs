@@ -86,8 +86,8 @@ enum LoadReason {
 
 fn reason_for_load(case: &Case, index: usize) -> Option<LoadReason> {
     const MAX_SEARCHED: usize = 256;
-    let own = Some(&*case.rows[index].entry).filter(|entry| entry.has_note(Note::ColdStart))?;
-    let earlier = case.rows[..index].iter().rev().take(MAX_SEARCHED).map(|row| &*row.entry);
+    let own = Some(&case.rows[index].entry).filter(|entry| entry.has_note(Note::ColdStart))?;
+    let earlier = case.rows[..index].iter().rev().take(MAX_SEARCHED).map(|row| &row.entry);
     let earlier = earlier.filter(|entry| entry.origin().engine() == own.origin().engine());
     let is_own = |entry: &&Entry| entry.origin().model == own.origin().model;
     let last_use = earlier.clone().find(is_own)?;

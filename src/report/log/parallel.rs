@@ -8,8 +8,9 @@ use crate::report::error::ReportError;
 /// A batch and what comes of it fit in a core's cache.
 const BATCH_BYTES: usize = 128 << 10;
 const BATCH_LINES: usize = 256;
-/// One thread takes all the results, so more parsers than this would only wait for it.
-const MAX_PENDING_BATCHES: usize = 16;
+/// Enough to keep the parsers busy while the thread that takes their results works through a window
+/// of records.
+const MAX_PENDING_BATCHES: usize = 64;
 
 pub struct ParallelParser<T, F> {
     parse: fn(&[u8]) -> T,
