@@ -34,11 +34,11 @@ pub struct Case<'a> {
     pub episode: Range<usize>,
     pub since: Option<f64>,
     pub culprit: Option<Group<'a>>,
-    /// The same, even if it has little part in the selected requests' losses.
-    pub unfiltered_culprit: Option<Group<'a>>,
     pub engine: Option<EngineEvidence>,
     /// When the last request that suffered ended, if enough have gone well since to call it over.
     pub until: Option<f64>,
+    requests: f64,
+    time: f64,
 }
 
 impl<'a> Case<'a> {
@@ -66,23 +66,14 @@ impl<'a> Case<'a> {
         // A long stream that is hit later did not bring the trouble with it.
         let began = first.map(|(index, loss)| began(&rows[*index].entry, loss)).reduce(f64::min);
         let since = began.filter(|_| found.has_onset && kind != BetweenTurns);
-        let mut case = Self {
-            kind,
-            rows,
-            patterns,
-            losses,
-            episode: found.rows,
-            since,
-            culprit: None,
-            unfiltered_culprit: None,
-            engine: None,
-            until: None,
-        };
+        let mut case =
+            Self { episode: found.rows, since, ..Self::unjudged(kind, rows, patterns, losses) };
         let culprit = case.find_culprit();
-        case.unfiltered_culprit = culprit;
         case.losses.retain(|&(index, _)| rows[index].tag);
+        case.requests = case.victims().map(|(_, weight)| weight).sum();
+        case.time = case.each().map(|(_, _, time)| time).sum();
         let is_own = |group: &Group| {
-            let blame = sum_alike(case.blame());
+            let blame = case.blame();
             blame.iter().filter(|it| group.holds(it.0)).map(|it| it.1).sum::<f64>() * 2.0
                 >= blame.iter().map(|it| it.1).sum()
         };
@@ -91,6 +82,38 @@ impl<'a> Case<'a> {
         case.engine = EngineEvidence::of(&Vec::from_iter(case.victims().map(|it| it.0)), rows);
         case.until = case.find_end();
         case
+    }
+
+    /// Whose doing these losses are, for a kind in which that does not depend on their start.
+    pub fn culprit_of(
+        kind: FindingKind,
+        rows: &'a [Row<bool>],
+        patterns: &'a Patterns<'a>,
+        losses: Vec<BookedLoss<'a>>,
+    ) -> Option<Group<'a>> {
+        Self::unjudged(kind, rows, patterns, losses).find_culprit()
+    }
+
+    fn unjudged(
+        kind: FindingKind,
+        rows: &'a [Row<bool>],
+        patterns: &'a Patterns<'a>,
+        losses: Vec<BookedLoss<'a>>,
+    ) -> Self {
+        let (episode, since, culprit, engine, until, requests, time) = Default::default();
+        Self {
+            kind,
+            rows,
+            patterns,
+            losses,
+            episode,
+            since,
+            culprit,
+            engine,
+            until,
+            requests,
+            time,
+        }
     }
 
     pub fn weight(&self, index: usize) -> f64 {
@@ -112,12 +135,12 @@ impl<'a> Case<'a> {
     }
 
     pub fn requests(&self) -> f64 {
-        self.victims().map(|(_, weight)| weight).sum()
+        self.requests
     }
 
     /// In milliseconds.
     pub fn time(&self) -> f64 {
-        self.each().map(|(_, _, time)| time).sum()
+        self.time
     }
 
     /// The time that requests lost through no doing of their own.
@@ -147,54 +170,49 @@ impl<'a> Case<'a> {
         let kinds = self.victims().map(|(entry, weight)| (entry.origin().server, weight));
         let known = commonest(kinds.filter(|it| it.0 != ServerKind::Unknown));
         // A request that failed has no reply to tell by.
-        let engine = self.victims().next().map(|(entry, _)| entry.origin().engine());
+        let engine = self.victims().next().map(|(entry, _)| entry.origin().engine);
         let others = self.rows.iter().map(|row| row.entry.origin());
         let mut others = others.filter(|it| it.server != ServerKind::Unknown);
-        let by_others = || others.find(|it| Some(it.engine()) == engine).map(|it| it.server);
+        let by_others = || others.find(|it| Some(it.engine) == engine).map(|it| it.server);
         known.map(|it| it.0).or_else(by_others).unwrap_or_default()
     }
 
     /// A failure counts the same, however quick it was.
-    fn blame(&self) -> impl Iterator<Item = (&'a Profile, f64)> + Clone {
-        let by_count = self.kind.harms_the_answer() || self.time() == 0.0;
-        self.losses.iter().map(move |(index, loss)| {
+    fn blame(&self) -> Vec<(&'a Profile, f64)> {
+        let by_count =
+            self.kind.harms_the_answer() || self.losses.iter().all(|it| it.1.time == 0.0);
+        sum_alike(self.losses.iter().map(|(index, loss)| {
             (loss.cause, self.weight(*index) * if by_count { 1.0 } else { loss.time })
-        })
+        }))
     }
 
     fn find_culprit(&self) -> Option<Group<'a>> {
-        let rows = self.rows;
-        let work = |measure: fn(&Entry) -> f64| {
-            rows.iter()
-                .map(move |row| (&row.entry.profile, f64::from(row.weight) * measure(&row.entry)))
-        };
-        let by_request = || work(|_| 1.0);
-        let by_token = || work(|entry| f64::from(entry.output_tokens).max(1.0));
+        let (blame, Patterns { requests, tokens, .. }) = (&self.blame(), self.patterns);
         let is_where = |group: Group| group.is_place() || matches!(group, Group::Model(_));
         match self.kind {
             Queueing | BusyEngine | RateLimited => {
-                self.added_load().or_else(|| find_culprit(self.blame(), by_request(), is_where))
+                self.added_load().or_else(|| find_culprit(blame, requests, is_where))
             }
             Retries | BetweenTurns => {
-                let clients = self
-                    .blame()
-                    .filter_map(|(cause, time)| Some((cause.origin.client.as_deref()?, time)));
+                let clients = blame
+                    .iter()
+                    .filter_map(|&(cause, time)| Some((cause.origin.client.as_deref()?, time)));
                 let client =
                     commonest(clients).filter(|it| it.1 >= 0.7).map(|it| Group::Client(it.0));
-                find_culprit(self.blame(), by_request(), |it| it.is_sender()).or(client)
+                find_culprit(blame, requests, |it| it.is_sender()).or(client)
             }
             Interference | PromptChanged | NotRequested | LongContext => {
-                find_culprit(self.blame(), by_request(), |it| {
+                find_culprit(blame, requests, |it| {
                     !it.is_place() && !matches!(it, Group::Context(_))
                 })
             }
             Errors | Broken | ContextTruncated | Buffering | Timeouts | NotReused
-            | OtherReplica => find_culprit(self.blame(), by_request(), |_| true),
+            | OtherReplica => find_culprit(blame, requests, |_| true),
             // Clients only suffer these.
             Hangs | ColdStart | EnginePauses | Preemption | SlowerEngine => {
-                find_culprit(self.blame(), by_request(), is_where)
+                find_culprit(blame, requests, is_where)
             }
-            Stalls | Unexplained => find_culprit(self.blame(), by_token(), |it| !it.is_sender()),
+            Stalls | Unexplained => find_culprit(blame, tokens, |it| !it.is_sender()),
             SlowGroup => {
                 let groups = self.each().filter_map(|(entry, _, time)| {
                     Some((self.patterns.pace.slow_group(entry)?.group, time))

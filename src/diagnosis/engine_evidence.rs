@@ -29,8 +29,8 @@ impl EngineEvidence {
             return None;
         }
         let typical = |figure: fn(&EngineState) -> Option<f64>| median(states().filter_map(figure));
-        let engines: BTreeSet<_> = victims.iter().map(|entry| entry.origin().engine()).collect();
-        let rows = rows.iter().filter(|it| it.tag && engines.contains(&it.entry.origin().engine()));
+        let engines: BTreeSet<_> = victims.iter().map(|entry| entry.origin().engine).collect();
+        let rows = rows.iter().filter(|it| it.tag && engines.contains(&it.entry.origin().engine));
         let preemptions = rows.filter_map(|row| {
             Some(
                 row.entry.engine_state.as_ref()?.counted.preemptions? as f64

@@ -9,7 +9,7 @@ use super::kind::FindingKind;
 use crate::record::ServerKind;
 use crate::record::{
     ChangedIn, EngineFacts, EngineState, ErrorInfo, Features, Finish, Micros, MissReason, Note,
-    Notes, Outcome, Part, PrefixVerdict, QueueSource, RateLimit, Record, SpanId,
+    Notes, Outcome, Part, PrefixVerdict, QueueSource, RateLimit, Record, SpanId, key_of,
 };
 use crate::stats::{finish, hang};
 
@@ -26,7 +26,10 @@ pub struct Origin {
     pub features: Features,
     pub server: ServerKind,
     /// Whether its engine is told apart by the instance.
-    is_local: bool,
+    pub is_local: bool,
+    /// These tell one engine from another, and one model from another.
+    pub engine: u64,
+    pub model_key: u64,
 }
 
 impl Origin {
@@ -42,23 +45,16 @@ impl Origin {
             features: record.features.unwrap_or_default(),
             server: ServerKind::of(record),
             is_local: record.engine()[0].is_some(),
+            engine: record.engine_key(),
+            model_key: key_of(record.model()),
         }
     }
 
-    pub fn matches(&self, record: &Record) -> bool {
-        self.client == record.client
-            && self.model.as_deref() == record.model()
-            && self.labels == record.labels
-            && (&self.replica, &self.upstream) == (&record.replica, &record.upstream)
-            && (&self.instance, &self.proxy) == (&record.instance, &record.proxy)
-            && self.features == record.features.unwrap_or_default()
-            && (self.server == ServerKind::Hosted || self.server == ServerKind::of_reply(record))
-    }
-
-    /// What tells one engine from another.
-    pub fn engine(&self) -> [Option<&str>; 3] {
-        let upstream = self.upstream.as_deref().unwrap_or(&self.proxy);
-        [self.is_local.then_some(&self.instance), Some(upstream), self.replica.as_deref()]
+    /// The same for records that have the same origin.
+    pub fn key_of(record: &Record) -> u64 {
+        let sender = (&record.client, &record.labels, record.features);
+        let place = (&record.instance, &record.proxy, &record.upstream, &record.replica);
+        key_of((sender, place, record.model(), ServerKind::of_reply(record)))
     }
 }
 

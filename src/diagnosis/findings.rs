@@ -240,7 +240,7 @@ fn book<'a>(rows: &'a [Row<bool>], patterns: &'a Patterns) -> LossesByKind<'a> {
         |of: FindingKind, from: FindingKind, to: FindingKind, test: fn(Group, &Entry) -> bool| {
             let losses = by_kind.get(&of).cloned();
             let Some(culprit) =
-                losses.and_then(|losses| Case::new(of, rows, patterns, losses).unfiltered_culprit)
+                losses.and_then(|losses| Case::culprit_of(of, rows, patterns, losses))
             else {
                 return;
             };

@@ -12,7 +12,7 @@ use crate::record::{Outcome, Record, SpanId};
 
 /// An unusual request is this many times as likely to stay in the sample.
 const UNUSUAL_WEIGHT: f32 = 32.0;
-const MAX_ORIGINS: usize = 16;
+const MAX_ORIGINS: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 const MAX_FAILURES: usize = 64;
 
 /// One request, which stands for `weight` requests like it.
@@ -29,7 +29,7 @@ pub struct Ledger<T> {
     rows: Vec<Row<T>>,
     capacity: usize,
     links: LruCache<SpanId, Link, ahash::RandomState>,
-    origins: VecDeque<Arc<Origin>>,
+    origins: LruCache<u64, Arc<Origin>>,
     /// The latest requests that did not complete, with their sizes.
     failures: VecDeque<(SpanId, u64)>,
     /// Seeded, so that a log gives the same report each time.
@@ -45,7 +45,7 @@ impl<T> Ledger<T> {
             rows: Vec::new(),
             capacity,
             links: links_by_id,
-            origins: VecDeque::new(),
+            origins: LruCache::sparse(MAX_ORIGINS),
             failures: VecDeque::new(),
             random: fastrand::Rng::with_seed(1),
         }
@@ -61,12 +61,8 @@ impl<T> Ledger<T> {
     }
 
     fn entry(&mut self, record: &Record) -> Entry {
-        let known = self.origins.iter().rev().find(|origin| origin.matches(record)).cloned();
-        let origin = known.unwrap_or_else(|| {
-            let origin = Arc::new(Origin::of(record));
-            push_bounded(&mut self.origins, origin.clone(), MAX_ORIGINS);
-            origin
-        });
+        let new = || Arc::new(Origin::of(record));
+        let origin = self.origins.get_or_insert(Origin::key_of(record), new).clone();
         let link = |id| self.links.get_or_insert(id, Link::default).clone();
         let mut entry = Entry::new(record, origin, link);
         // Another process may have seen the earlier attempt, or a release without the note.

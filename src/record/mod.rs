@@ -12,6 +12,7 @@ mod text;
 mod time;
 
 use std::collections::BTreeMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -115,6 +116,11 @@ pub struct Record {
     /// What spans and metrics need beyond the stored keys.
     #[serde(skip)]
     pub context: Context,
+}
+
+/// A number that stands for a name within one process.
+pub fn key_of(name: impl Hash) -> u64 {
+    ahash::RandomState::with_seeds(1, 2, 3, 4).hash_one(name)
 }
 
 /// An error's type and code. Its message is never kept, since it can quote a prompt.
@@ -260,6 +266,11 @@ impl Record {
         let upstream = self.upstream.as_deref();
         let host = upstream.is_none_or(is_local).then_some(&*self.instance);
         [host, upstream.or(Some(&self.proxy)), self.replica.as_deref()]
+    }
+
+    /// The same as a number, which is quicker to compare.
+    pub fn engine_key(&self) -> u64 {
+        key_of(self.engine())
     }
 
     /// The model to show: the one asked for, else the one that answered.

@@ -319,7 +319,7 @@ impl Note {
 /// Defines a set of one kind of names, which is stored as a list of them.
 macro_rules! name_set {
     ($set:ident, $name:ident) => {
-        #[derive(Clone, Copy, Default, PartialEq, Eq)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
         pub struct $set(u64);
 
         const _: () = assert!($name::ALL.len() <= u64::BITS as usize);

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::accountant::{Accountant, UpstreamKey};
 use super::cached_counts::CachedCounts;
 use super::visit::{Visit, moment};
-use crate::record::Record;
+use crate::record::{Record, key_of};
 
 /// A log is in the order of the requests' ends, so the requests that were open beside one come
 /// after it. Each record waits for at least this many more.
@@ -30,7 +30,7 @@ struct HeldRecord {
 impl LogReplay {
     pub fn add(&mut self, record: Box<Record>, each: impl FnMut(Box<Record>)) {
         let [host, name, _] = record.engine();
-        let upstream = ahash::RandomState::with_seeds(1, 2, 3, 4).hash_one((host, name));
+        let upstream = key_of((host, name));
         self.cached_counts.learn(upstream, &record);
         let visit = Visit::of(&record);
         self.held.push_back(HeldRecord { record, upstream, visit, is_open: false });

@@ -42,9 +42,10 @@ pub struct Culprit {
 impl<'a> Group<'a> {
     /// The groups that can make the same work take longer.
     pub fn serving(origin: &'a Origin) -> impl Iterator<Item = Self> {
-        let [host, _, replica] = origin.engine();
+        let host = origin.is_local.then_some(&*origin.instance);
         let upstream = origin.upstream.as_deref().map(Self::Upstream);
-        let places = [replica.map(Self::Replica), host.map(Self::Instance), upstream];
+        let places =
+            [origin.replica.as_deref().map(Self::Replica), host.map(Self::Instance), upstream];
         places.into_iter().flatten().chain(origin.features.iter().map(Self::Feature))
     }
 
@@ -56,8 +57,7 @@ impl<'a> Group<'a> {
     pub fn of(request: &'a Profile) -> impl Iterator<Item = Self> {
         let origin = &*request.origin;
         let sizes = CONTEXT_SIZES.into_iter().filter(|&size| request.input_tokens >= size as f32);
-        let shared_instance =
-            origin.engine()[0].is_none().then_some(Self::Instance(&origin.instance));
+        let shared_instance = (!origin.is_local).then_some(Self::Instance(&origin.instance));
         Self::senders(origin)
             .chain(Self::serving(origin))
             .chain(shared_instance)
@@ -130,17 +130,16 @@ pub fn sum_alike<'a>(amounts: impl Iterator<Item = (&'a Profile, f64)>) -> Vec<(
     sums.into_values().collect()
 }
 
-/// The group that holds most of `blame`, and far more of it than of `work`.
+/// The group that holds most of `blame`, and far more of it than of `work`. Both come from
+/// [`sum_alike`].
 pub fn find_culprit<'a>(
-    blame: impl Iterator<Item = (&'a Profile, f64)>,
-    work: impl Iterator<Item = (&'a Profile, f64)>,
+    blame: &[(&'a Profile, f64)],
+    work: &[(&'a Profile, f64)],
     is_eligible: impl Fn(Group) -> bool,
 ) -> Option<Group<'a>> {
-    let (blame, work) = (sum_alike(blame), sum_alike(work));
-    let [all_blame, all_work] = [&blame, &work].map(|sums| sums.iter().map(|it| it.1).sum::<f64>());
-    let by_group = blame
-        .into_iter()
-        .flat_map(|(request, amount)| Group::of(request).map(move |it| (it, amount)));
+    let [all_blame, all_work] = [blame, work].map(|sums| sums.iter().map(|it| it.1).sum::<f64>());
+    let by_group =
+        blame.iter().flat_map(|&(request, amount)| Group::of(request).map(move |it| (it, amount)));
     let suspects = ranked(by_group.filter(|&(group, _)| is_eligible(group)));
     let suspects = suspects.into_iter().take_while(|&(_, sum)| sum >= MIN_SHARE * all_blame);
     let excesses = suspects.filter_map(|(group, sum)| {

@@ -269,7 +269,7 @@ impl<'e> Books<'_, 'e> {
 
     fn waited_through_freeze(&self) -> bool {
         let entry = self.entry;
-        let Some(freezes) = self.patterns.freezes.get(&entry.origin().engine()) else {
+        let Some(freezes) = self.patterns.freezes.get(&entry.origin().engine) else {
             return false;
         };
         let next = freezes.get(freezes.partition_point(|&moment| moment < entry.start()));
@@ -317,7 +317,7 @@ impl<'e> Books<'_, 'e> {
         {
             return;
         }
-        let engine = entry.origin().engine();
+        let engine = entry.origin().engine;
         let preemptions = entry.engine_state.as_ref().and_then(|state| state.preemptions);
         let kind = match entry.engine.pause {
             Some(PauseScope::Stream | PauseScope::StreamUntilAnEnd) if preemptions.is_some() => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::culprit::Group;
+use super::culprit::{Group, sum_alike};
 use super::segments::{MIN_SEGMENT, segments};
 use crate::diagnosis::curve::CostCurve;
 use crate::diagnosis::entry::{Entry, Origin};
@@ -22,11 +22,11 @@ const MIN_MODEL_SLOWDOWN: f64 = 3.0;
 const MAX_COMPARED_GROUPS: usize = 64;
 
 /// One model on one engine.
-type EngineKey<'a> = ([Option<&'a str>; 3], Option<&'a str>);
+type EngineKey = (u64, u64);
 type Rows<'a> = Vec<&'a Row<bool>>;
 
-fn engine_key(origin: &Origin) -> EngineKey<'_> {
-    (origin.engine(), origin.model.as_deref())
+fn engine_key(origin: &Origin) -> EngineKey {
+    (origin.engine, origin.model_key)
 }
 
 /// The medians of a set of requests.
@@ -49,9 +49,8 @@ impl Pace {
     }
 
     fn of(rows: &[&Row<bool>]) -> Option<Self> {
-        let of = |pick: fn(Self) -> f64| {
-            median(rows.iter().filter_map(|row| Self::of_entry(&row.entry)).map(pick))
-        };
+        let paces = Vec::from_iter(rows.iter().filter_map(|row| Self::of_entry(&row.entry)));
+        let of = |pick: fn(Self) -> f64| median(paces.iter().copied().map(pick));
         Some(Self {
             step: of(|it| it.step)?,
             streams: of(|it| it.streams)?,
@@ -83,7 +82,7 @@ struct EnginePace {
 
 #[derive(Default)]
 pub struct PaceAnalysis<'a> {
-    engines: BTreeMap<EngineKey<'a>, EnginePace>,
+    engines: BTreeMap<EngineKey, EnginePace>,
     pub slow_groups: Vec<SlowGroup<'a>>,
 }
 
@@ -119,8 +118,9 @@ impl<'a> PaceAnalysis<'a> {
 
     fn find_slow_groups(&mut self, model: Option<&'a str>, rows: &Rows<'a>) {
         let mut counts = BTreeMap::new();
-        for row in rows {
-            Group::serving(row.entry.origin()).for_each(|it| *counts.entry(it).or_insert(0) += 1);
+        for (request, count) in sum_alike(rows.iter().map(|row| (&row.entry.profile, 1.0))) {
+            let add = |group| *counts.entry(group).or_insert(0) += count as usize;
+            Group::serving(&request.origin).for_each(add);
         }
         counts.retain(|_, count| {
             (MIN_SEGMENT..=rows.len().saturating_sub(MIN_SEGMENT)).contains(count)
@@ -129,7 +129,7 @@ impl<'a> PaceAnalysis<'a> {
             let (own, others): (Rows, Rows) =
                 rows.iter().partition(|row| group.holds(&row.entry.profile));
             // Behind one address, each replica gets its share of the requests.
-            let peers = partition(others.iter().copied(), Origin::engine).len();
+            let peers = partition(others.iter().copied(), |origin| origin.engine).len();
             let is_new = |row: &&Row<bool>| self.slow_group(&row.entry).is_none();
             if own.iter().filter(|row| is_new(row)).count() * 2 > own.len() {
                 let found = slowdown_meanwhile(&own, &others, peers as f64);
@@ -140,7 +140,7 @@ impl<'a> PaceAnalysis<'a> {
 
     fn find_slow_models(&mut self, rows: impl Iterator<Item = &'a Row<bool>>) {
         let local = rows.filter(|row| row.entry.origin().server != ServerKind::Hosted);
-        for rows in partition(local, Origin::engine).values() {
+        for rows in partition(local, |origin| origin.engine).values() {
             let models = partition(rows.iter().copied(), |origin| origin.model.as_deref());
             for (&model, own) in models.iter().take(MAX_COMPARED_GROUPS) {
                 let is_other = |row: &&Row<bool>| row.entry.origin().model.as_deref() != model;
@@ -170,9 +170,8 @@ impl<'a> PaceAnalysis<'a> {
         self.slow_group(entry).map(|it| (FindingKind::SlowGroup, it.slowdown)).or_else(in_period)
     }
 
-    fn engine<'b>(&'b self, entry: &'b Entry) -> Option<&'b EnginePace> {
-        let engines: &BTreeMap<EngineKey<'b>, EnginePace> = &self.engines;
-        engines.get(&engine_key(entry.origin()))
+    fn engine(&self, entry: &Entry) -> Option<&EnginePace> {
+        self.engines.get(&engine_key(entry.origin()))
     }
 
     /// The request's pace, and its engine's under the lightest load.
@@ -208,8 +207,9 @@ impl EnginePace {
             return Self::default();
         };
         let (mut pace, mut usual) = (Self::default(), Vec::new());
-        let judge =
-            |part: &Range<usize>| slowdown(&rows[part.clone()], &rows[fastest.clone()], 1.0);
+        let judge = |part: &Range<usize>| {
+            (part != fastest).then(|| slowdown(&rows[part.clone()], &rows[fastest.clone()], 1.0))?
+        };
         let verdicts = Vec::from_iter(parts.iter().map(|part| (part, judge(part))));
         let normal = verdicts.iter().filter(|it| it.1.is_none()).flat_map(|it| &rows[it.0.clone()]);
         let normal = Vec::from_iter(normal.filter_map(|row| Pace::of_entry(&row.entry)));

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::abandonment::Abandonment;
+use super::culprit::sum_alike;
 use super::pace::PaceAnalysis;
 use crate::diagnosis::entry::{Entry, Miss, Profile};
 use crate::diagnosis::ledger::Row;
@@ -21,15 +22,18 @@ pub(super) const MIN_STALL_MS: f64 = 500.0;
 pub struct Patterns<'a> {
     pub pace: PaceAnalysis<'a>,
     pub abandonment: Abandonment<'a>,
+    /// How many requests there are of each sort, and how many tokens they got.
+    pub requests: Vec<(&'a Profile, f64)>,
+    pub tokens: Vec<(&'a Profile, f64)>,
     /// The engines that queue for KV memory.
-    pub(super) short_of_memory: BTreeSet<[Option<&'a str>; 3]>,
+    pub(super) short_of_memory: BTreeSet<u64>,
     /// By engine, the moments at which it stood still as a whole, in order.
-    pub(super) freezes: BTreeMap<[Option<&'a str>; 3], Vec<f64>>,
+    pub(super) freezes: BTreeMap<u64, Vec<f64>>,
     /// By model: a quick wait for a first token that cannot be divided, and its prompt's size.
     pub(super) quick_waits: BTreeMap<Option<&'a str>, (f64, f64)>,
     pub(super) long_prompt: f32,
     /// By engine, the shortest prefix for which it has reported a hit.
-    shortest_served: BTreeMap<[Option<&'a str>; 3], f32>,
+    shortest_served: BTreeMap<u64, f32>,
 }
 
 impl<'a> Patterns<'a> {
@@ -58,21 +62,27 @@ impl<'a> Patterns<'a> {
         let long_prompt = usual_prompt.unwrap_or(0.0) as f32 * LONG_PROMPT_RATIO;
         let mut freezes = BTreeMap::<_, Vec<f64>>::new();
         for (entry, moment) in entries().filter_map(|it| Some((it, freeze(it)?))) {
-            freezes.entry(entry.origin().engine()).or_default().push(moment);
+            freezes.entry(entry.origin().engine).or_default().push(moment);
         }
         freezes.values_mut().for_each(|moments| moments.sort_by(f64::total_cmp));
         let mut shortest_served = BTreeMap::<_, f32>::new();
         for (entry, tokens) in entries().filter_map(|it| Some((it, it.served_prefix?))) {
-            let shortest = shortest_served.entry(entry.origin().engine()).or_insert(tokens);
+            let shortest = shortest_served.entry(entry.origin().engine).or_insert(tokens);
             *shortest = shortest.min(tokens);
         }
+        let work = |measure: fn(&Entry) -> f64| {
+            let amount = |row: &Row<bool>| f64::from(row.weight) * measure(&row.entry);
+            sum_alike(rows.iter().map(|row| (&row.entry.profile, amount(row))))
+        };
         Self {
+            requests: work(|_| 1.0),
+            tokens: work(|entry| f64::from(entry.output_tokens).max(1.0)),
             shortest_served,
             pace: PaceAnalysis::default(),
             abandonment: Abandonment::new(rows),
             short_of_memory: entries()
                 .filter(waits_for_memory)
-                .map(|it| it.origin().engine())
+                .map(|it| it.origin().engine)
                 .collect(),
             freezes,
             quick_waits: quick_waits.collect(),
@@ -82,10 +92,10 @@ impl<'a> Patterns<'a> {
 
     /// A miss from before an engine's first hit is none, if its hits all came for longer prefixes.
     pub fn miss(&self, request: &Profile) -> Option<Miss> {
-        let engines: &BTreeMap<[Option<&str>; 3], f32> = &self.shortest_served;
+        let shortest = || self.shortest_served.get(&request.origin.engine);
         let is_too_short = |miss: &Miss| {
             miss.reason == Some(MissReason::NeverHit)
-                && engines.get(&request.origin.engine()).is_some_and(|&it| miss.tokens < 0.95 * it)
+                && shortest().is_some_and(|&it| miss.tokens < 0.95 * it)
         };
         request.miss.filter(|miss| !is_too_short(miss))
     }

@@ -58,11 +58,10 @@ impl MainMiss {
         if has_reason(MissReason::SeveralCaches) * 4 > misses().count() {
             reason = Some(MissReason::SeveralCaches);
         }
-        let engine = case.victims().next().map(|(entry, _)| entry.origin().engine());
+        let engine = case.victims().next().map(|(entry, _)| entry.origin().engine);
         let mut hits = case.rows.iter().filter(|row| row.entry.served_prefix.is_some());
         reason.take_if(|&mut it| {
-            it == MissReason::NeverHit
-                && hits.any(|row| Some(row.entry.origin().engine()) == engine)
+            it == MissReason::NeverHit && hits.any(|row| Some(row.entry.origin().engine) == engine)
         });
         Self {
             part,

@@ -88,7 +88,7 @@ fn reason_for_load(case: &Case, index: usize) -> Option<LoadReason> {
     const MAX_SEARCHED: usize = 256;
     let own = Some(&case.rows[index].entry).filter(|entry| entry.has_note(Note::ColdStart))?;
     let earlier = case.rows[..index].iter().rev().take(MAX_SEARCHED).map(|row| &row.entry);
-    let earlier = earlier.filter(|entry| entry.origin().engine() == own.origin().engine());
+    let earlier = earlier.filter(|entry| entry.origin().engine == own.origin().engine);
     let is_own = |entry: &&Entry| entry.origin().model == own.origin().model;
     let last_use = earlier.clone().find(is_own)?;
     let rest = own.start() - last_use.start() - last_use.duration();

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::request::{JoinedRequest, engine_of, key_of, process_of};
+use super::request::{JoinedRequest, process_of};
 use crate::analysis::CacheGranularity;
-use crate::record::{PrefixVerdict, Record};
+use crate::record::{PrefixVerdict, Record, key_of};
 
 /// Each takes about 60 bytes.
 const MAX_CACHES: usize = 100_000;
@@ -30,7 +30,7 @@ impl Hindsight {
         }
         let prefix = record.prefix.as_ref();
         if let Some(cached @ 1..) = record.cached_input_tokens {
-            let cache = (engine_of(record), key_of(&record.request_model));
+            let cache = (record.engine_key(), key_of(&record.request_model));
             if self.granularities.len() < MAX_CACHES || self.granularities.contains_key(&cache) {
                 let reusable = prefix.and_then(|prefix| prefix.reusable_tokens).unwrap_or(0);
                 self.granularities.entry(cache).or_default().observe(cached, reusable);

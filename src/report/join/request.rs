@@ -1,8 +1,6 @@
 //! What the join keeps of a record.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
-use crate::record::{Micros, Outcome, Prefix, PrefixHashes, Record, Session, SpanId};
+use crate::record::{Micros, Outcome, Prefix, PrefixHashes, Record, Session, SpanId, key_of};
 
 pub struct JoinedRequest {
     pub span_id: SpanId,
@@ -23,18 +21,8 @@ pub struct JoinedRequest {
     pub prefix: Option<Prefix>,
 }
 
-pub fn key_of(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
-}
-
 pub fn process_of(record: &Record) -> u64 {
     key_of((&record.instance, record.pid))
-}
-
-pub fn engine_of(record: &Record) -> u64 {
-    key_of(record.engine())
 }
 
 impl JoinedRequest {
@@ -54,7 +42,7 @@ impl JoinedRequest {
             span_id: record.span_id,
             process: process_of(record),
             proxy: key_of(&record.proxy),
-            engine: engine_of(record),
+            engine: record.engine_key(),
             model: key_of(&record.request_model),
             start,
             processed: record.ttft_ms.or(is_answered.then_some(record.duration_ms)).map(at),

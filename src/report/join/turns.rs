@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::request::{JoinedRequest, key_of};
-use crate::record::{Micros, Session, SessionSource, SpanId};
+use super::request::JoinedRequest;
+use crate::record::{Micros, Session, SessionSource, SpanId, key_of};
 
 /// Each map gives the position of the latest request that an engine processed.
 #[derive(Default)]
