@@ -95,7 +95,7 @@ fn memory() {
         let body = format!(r#"{{"conversation":"{number}","messages":["{number}","?"]}}"#);
         let mut record = Record::new(Api::OpenAiChat, jiff::Timestamp::now(), "".into(), "".into());
         (record.outcome, record.input_tokens) = (Outcome::Completed, Some(20));
-        record.response_id = Some(number.to_string());
+        record.response_id = Some(number.to_string().into());
         let mut request = TrackedRequest::new(&record, start);
         request.conversation = read(&config, &body);
         analyzer.started(&mut request);

@@ -143,6 +143,7 @@ fn secret(word: &str) -> Option<&'static str> {
     if word.len() < SHORTEST.len() {
         return None;
     }
+    let has_run = |text: &str| runs(text).any(|run| run.len() >= MIN_RUN_IN_KEY);
     let is_key = |text: &str| match text.strip_prefix("sk-") {
         // People choose these for their own gateways, so they can be short.
         Some(rest) => {
@@ -150,9 +151,8 @@ fn secret(word: &str) -> Option<&'static str> {
             rest.len() >= MIN_RUN_IN_KEY || rest.len() >= 4 && !is_name
         }
         None => {
-            let is_alike = |prefix: &&&str| prefix.bytes().next() == text.bytes().next();
-            KEY_PREFIXES.iter().filter(is_alike).any(|prefix| text.starts_with(prefix))
-                && (runs(text).any(|run| run.len() >= MIN_RUN_IN_KEY) || text.starts_with("AIzaSy"))
+            KEY_PREFIXES.iter().any(|prefix| text.starts_with(prefix))
+                && (has_run(text) || text.starts_with("AIzaSy"))
         }
     };
     // A key can follow a name, as in `key-sk-…`, or an escape, as in `Bearer%20sk-…`.
@@ -161,9 +161,8 @@ fn secret(word: &str) -> Option<&'static str> {
         b'%' => word.get(at + 3..),
         _ => None,
     });
-    let is_long_key =
-        |text: &str| is_key(text) && runs(text).any(|run| run.len() >= MIN_RUN_IN_KEY);
-    (is_key(word) || later.into_iter().any(is_long_key)).then_some(KEY)
+    let mut long_enough = later.filter(|text| text.len() >= MIN_RUN_IN_KEY);
+    (is_key(word) || long_enough.any(|text| is_key(text) && has_run(text))).then_some(KEY)
 }
 
 fn is_prose(text: &str) -> bool {

@@ -130,7 +130,7 @@ impl FinishedList {
             rows: rows.collect(),
             matching: records.len(),
             labels: menu(chosen.clone().flat_map(|record| labels(record))),
-            clients: menu(chosen.filter_map(|r| r.client.clone())),
+            clients: menu(chosen.filter_map(|r| r.client.as_deref().map(String::from))),
         }
     }
 }

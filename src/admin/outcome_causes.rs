@@ -1,9 +1,9 @@
 //! The causes behind a period's failures, with their counts.
 
 use std::cmp::Reverse;
-use std::sync::Arc;
 
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use crate::record::{ErrorInfo, Outcome, Record};
 
@@ -13,7 +13,7 @@ const MAX_CAUSES: usize = 16;
 #[derive(Debug, Clone, PartialEq, Serialize)]
 struct OutcomeCause {
     outcome: Outcome,
-    upstream: Option<Arc<str>>,
+    upstream: Option<SmolStr>,
     status: Option<u16>,
     error: Option<ErrorInfo>,
 }

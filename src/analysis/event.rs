@@ -1,9 +1,9 @@
 //! What the forwarding threads tell the analysis thread.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
+use smol_str::SmolStr;
 
 use crate::diagnosis::{Arrival, moment};
 use crate::digest::ConversationFacts;
@@ -16,7 +16,7 @@ use crate::record::{Api, Record, SpanId, TraceId};
 pub struct EngineId {
     /// The position of the first proxy that has this upstream.
     pub upstream: usize,
-    pub replica: Option<Arc<str>>,
+    pub replica: Option<SmolStr>,
 }
 
 /// A request, from the end of its upload until its record is complete.
@@ -34,7 +34,7 @@ pub struct TrackedRequest {
     pub sent: Instant,
     pub first_output: Option<Instant>,
     pub end: Option<Instant>,
-    pub model: Option<String>,
+    pub model: Option<SmolStr>,
     pub request_bytes: u64,
     pub streaming: bool,
     /// The estimated share of the prompt that the engine has not cached.
@@ -106,7 +106,7 @@ pub struct FinishedRequest {
 pub enum RequestEvent {
     Started(Box<TrackedRequest>),
     /// The response's headers named the replica.
-    Routed(SpanId, Arc<str>),
+    Routed(SpanId, SmolStr),
     FirstOutput(SpanId, Instant),
     LongGap(SpanId, LongGap),
     Finished(FinishedRequest),

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ahash::HashMap;
+use smol_str::SmolStr;
 
 use super::event::{EngineId, TrackedRequest};
 use crate::live::{EngineSilence, UpstreamHealth};
@@ -31,7 +32,7 @@ pub struct SilenceTracker {
     hung_after: Duration,
     clocks: HashMap<EngineId, SilenceClock>,
     /// For each upstream that is Ollama: the model that it last ran, and when.
-    loaded: HashMap<usize, (Option<String>, Instant)>,
+    loaded: HashMap<usize, (Option<SmolStr>, Instant)>,
     last_scan: Option<Instant>,
     health: Arc<UpstreamHealth>,
 }

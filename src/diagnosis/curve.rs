@@ -2,6 +2,8 @@
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
+
 use super::samples::push_bounded;
 
 /// Sizes within this factor of each other share a class.
@@ -42,7 +44,7 @@ impl CostCurve {
         self.samples += 1;
         // A full class moves slowly, so most samples need no new fit.
         if samples.len() < SAMPLES_PER_CLASS || self.samples.is_multiple_of(4) {
-            let mut sorted = Vec::from_iter(samples.iter().copied());
+            let mut sorted = SmallVec::<[_; SAMPLES_PER_CLASS]>::from_iter(samples.iter().copied());
             let low = sorted.len() / 3;
             let by_cost = |a: &Point, b: &Point| a.cost.total_cmp(&b.cost);
             self.typical[class] = Some(*sorted.select_nth_unstable_by(low, by_cost).1);

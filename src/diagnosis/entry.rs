@@ -1,28 +1,29 @@
 //! What the diagnosis keeps of one request. Times are in milliseconds.
 
-use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
+
+use smol_str::SmolStr;
 
 use super::accounting::{PromptSize, first_token, moment};
 use super::cache::PromptUse;
 use super::kind::FindingKind;
 use crate::record::ServerKind;
 use crate::record::{
-    ChangedIn, EngineFacts, EngineState, ErrorInfo, Features, Finish, Micros, MissReason, Note,
-    Notes, Outcome, Part, PrefixVerdict, QueueSource, RateLimit, Record, SpanId, key_of,
+    ChangedIn, EngineFacts, EngineState, ErrorInfo, Features, Finish, Labels, Micros, MissReason,
+    Note, Notes, Outcome, Part, PrefixVerdict, QueueSource, RateLimit, Record, SpanId, key_of,
 };
 use crate::stats::{finish, hang};
 
 /// Who sent a request, and who served it. Many requests share one.
 #[derive(Debug, PartialEq)]
 pub struct Origin {
-    pub client: Option<String>,
-    pub labels: BTreeMap<Arc<str>, String>,
-    pub model: Option<String>,
-    pub replica: Option<Arc<str>>,
-    pub upstream: Option<Arc<str>>,
-    pub instance: Arc<str>,
-    pub proxy: Arc<str>,
+    pub client: Option<SmolStr>,
+    pub labels: Labels,
+    pub model: Option<SmolStr>,
+    pub replica: Option<SmolStr>,
+    pub upstream: Option<SmolStr>,
+    pub instance: SmolStr,
+    pub proxy: SmolStr,
     pub features: Features,
     pub server: ServerKind,
     /// Whether its engine is told apart by the instance.
@@ -37,7 +38,7 @@ impl Origin {
         Self {
             client: record.client.clone(),
             labels: record.labels.clone(),
-            model: record.model().map(String::from),
+            model: record.model().map(SmolStr::from),
             replica: record.replica.clone(),
             upstream: record.upstream.clone(),
             instance: record.instance.clone(),

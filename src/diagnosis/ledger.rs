@@ -42,7 +42,7 @@ impl<T> Ledger<T> {
         let mut links_by_id = LruCache::unbounded_with_hasher(Default::default());
         links_by_id.resize(links);
         Self {
-            rows: Vec::new(),
+            rows: Vec::with_capacity(capacity),
             capacity,
             links: links_by_id,
             origins: LruCache::sparse(MAX_ORIGINS),

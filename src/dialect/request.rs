@@ -2,6 +2,7 @@
 //! reader serves them all.
 
 use percent_encoding::percent_decode_str;
+use smol_str::SmolStr;
 
 use super::path;
 use crate::record::{Api, Feature, Features, Modality, Parameters};
@@ -87,7 +88,7 @@ const RESPONSES_REQUEST: Shape =
 #[derive(Debug, Clone, PartialEq)]
 pub struct Request {
     pub api: Api,
-    pub model: Option<String>,
+    pub model: Option<SmolStr>,
     pub parameters: Parameters,
     /// The completion APIs take a list of prompts, and answer each with choices of its own.
     pub prompts: u32,
@@ -243,8 +244,8 @@ impl Request {
 }
 
 /// A model's name as it is kept.
-pub fn model_name(name: &str, max_bytes: usize) -> String {
-    clip(&mask_name(name), max_bytes).to_owned()
+pub fn model_name(name: &str, max_bytes: usize) -> SmolStr {
+    clip(&mask_name(name), max_bytes).into()
 }
 
 /// Servers that validate with Pydantic also take a number or a string for a boolean.

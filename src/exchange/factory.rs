@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use http::header::{AUTHORIZATION, HOST};
 use http::{HeaderMap, HeaderName, request};
 use jiff::Timestamp;
+use smol_str::SmolStr;
 
 use super::{FinishOutput, MeterConfig, MeterWorker, client, rate_limit, trace};
 use crate::analysis::AnalysisHandle;
@@ -42,7 +43,7 @@ pub struct ObserverFactory {
     pub(super) proxy_index: usize,
     /// The position of the first proxy that has the same upstream.
     pub(super) upstream_index: usize,
-    upstream: Arc<str>,
+    upstream: SmolStr,
     pid: u32,
     warned_of_signature: AtomicBool,
     /// One for each kind of failure.
@@ -72,11 +73,11 @@ impl ObserverFactory {
         let settings = &self.shared.settings;
         let now = Timestamp::now();
         let start = now.checked_sub(at.elapsed()).unwrap_or(now);
-        let proxy = settings.proxies[self.proxy_index].name.clone();
-        let mut record = Record::new(api, start, settings.instance.clone(), proxy);
+        let proxy = settings.proxies[self.proxy_index].name.clone().into();
+        let mut record = Record::new(api, start, settings.instance.clone().into(), proxy);
         record.context.proxy_index = self.proxy_index;
         let path = settings.proxies[self.proxy_index].upstream.mask_path(head.uri.path());
-        record.path = text::clip(&path, MAX_PATH_BYTES).to_owned();
+        record.path = text::clip(&path, MAX_PATH_BYTES).into();
         record.request_id = self.request_id(&head.headers);
         record.pid = Some(self.pid);
         record.upstream = Some(self.upstream.clone());
@@ -99,8 +100,8 @@ impl ObserverFactory {
         }
         let name = self.shared.settings.measure.replica_header.as_ref();
         if let Some(server) = name.and_then(|name| self.header_text(headers, name, mask)) {
-            let with_rank = record.replica.as_ref().map(|rank| format!("{server} {rank}"));
-            record.replica = Some(with_rank.unwrap_or(server).into());
+            let with_rank = record.replica.as_ref().map(|rank| format!("{server} {rank}").into());
+            record.replica = Some(with_rank.unwrap_or(server));
         }
         if record.status == Some(429) {
             record.rate_limit = rate_limit::read(headers, record.request_bytes).map(Box::new);
@@ -111,12 +112,12 @@ impl ObserverFactory {
     fn read_labels(&self, record: &mut Record, source: LabelSource, headers: &HeaderMap) {
         for label in self.shared.settings.labels.iter().filter(|label| label.source == source) {
             if let Some(value) = self.header_text(headers, &label.header, mask_label) {
-                record.labels.insert(label.name.clone(), value);
+                record.labels.insert(label.name.clone().into(), value);
             }
         }
     }
 
-    fn request_id(&self, headers: &HeaderMap) -> Option<String> {
+    fn request_id(&self, headers: &HeaderMap) -> Option<SmolStr> {
         self.header_text(headers, &self.shared.settings.measure.request_id_header, mask)
     }
 
@@ -125,14 +126,14 @@ impl ObserverFactory {
         headers: &HeaderMap,
         name: &HeaderName,
         mask: fn(&str) -> Cow<str>,
-    ) -> Option<String> {
+    ) -> Option<SmolStr> {
         let value = String::from_utf8_lossy(headers.get(name)?.as_bytes().trim_ascii());
         self.clip(&mask(&value))
     }
 
-    fn clip(&self, value: &str) -> Option<String> {
+    fn clip(&self, value: &str) -> Option<SmolStr> {
         let kept = text::clip(value, self.shared.settings.limits.label_length);
-        (!kept.is_empty()).then(|| kept.to_owned())
+        (!kept.is_empty()).then(|| kept.into())
     }
 
     /// Streams of one model on one engine have the same usual gap.

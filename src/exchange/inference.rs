@@ -67,7 +67,7 @@ impl InferenceObserver {
     /// The record will have no figures but its duration, for the reason that `note` gives.
     pub fn stop_measuring(&mut self, note: Note) {
         if let Some(meter) = self.meter.take() {
-            self.record.request_model = meter.request_model().map(str::to_owned);
+            self.record.request_model = meter.request_model().map(Into::into);
             self.record.notes.insert(note);
             self.live.update(&Progress::UNKNOWN);
         }
@@ -134,7 +134,7 @@ impl InferenceObserver {
         self.measure(|meter| request.conversation = meter.take_conversation());
         if let Some(meter) = &self.meter {
             request.api = meter.api();
-            request.model = meter.request_model().map(str::to_owned);
+            request.model = meter.request_model().map(Into::into);
             request.streaming = meter.progress().streaming;
         }
         self.record.context.tracked = self.factory.shared.analysis.started(request);
@@ -200,8 +200,8 @@ impl InferenceObserver {
                 self.factory.shared.exporter.gaps(GapBatch {
                     proxy_index: self.factory.proxy_index,
                     api: meter.api(),
-                    request_model: meter.request_model().map(str::to_owned),
-                    response_model: meter.response_model().map(str::to_owned),
+                    request_model: meter.request_model().map(Into::into),
+                    response_model: meter.response_model().map(Into::into),
                     micros,
                 });
             }

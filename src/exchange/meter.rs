@@ -12,6 +12,7 @@ mod session;
 use std::sync::Arc;
 
 use http::HeaderMap;
+use smol_str::SmolStr;
 
 use self::body::Body;
 pub(super) use self::body::{MAX_INFLATED_PER_READ, note_for};
@@ -200,7 +201,7 @@ impl Meter {
     }
 
     /// The provider to which a router such as OpenRouter sent the request.
-    pub fn provider(&self) -> Option<&Arc<str>> {
+    pub fn provider(&self) -> Option<&SmolStr> {
         self.reader.provider.as_ref()
     }
 
@@ -238,8 +239,8 @@ impl Meter {
         record.request_model = request.model;
         record.context.parameters = request.parameters;
         record.replica = record.replica.take().or(reader.provider);
-        record.response_id = reader.id.map(String::from);
-        record.response_model = reader.model.map(String::from);
+        record.response_id = reader.id;
+        record.response_model = reader.model;
         record.headers_ms = self.head.map(|(at, _)| at);
         record.first_chunk_ms = self.first_data;
         record.duration_ms = at;

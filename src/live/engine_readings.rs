@@ -1,8 +1,10 @@
 //! What one engine has lately said of itself, kept until the requests of that time have ended.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
+
+use smol_str::SmolStr;
 
 use crate::record::{EngineCounts, EngineState, Feature, Modality, Record, ServerKind};
 
@@ -39,7 +41,7 @@ struct Readings {
 #[derive(Debug, Clone, Default)]
 pub struct Traffic {
     pub server: ServerKind,
-    replica: Option<Arc<str>>,
+    replica: Option<SmolStr>,
     pub has_replicas: bool,
     /// Whether some requests hold several sequences, each of which the engine counts.
     has_batches: bool,

@@ -1,14 +1,16 @@
 //! How long each engine has been silent, as the analysis thread last saw it.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
+
+use smol_str::SmolStr;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct EngineSilence {
     /// The position of the first proxy that has this upstream.
     pub upstream: usize,
     /// `None` for the upstream as a whole.
-    pub replica: Option<Arc<str>>,
+    pub replica: Option<SmolStr>,
     pub silence: Duration,
     pub hung: bool,
 }

@@ -68,7 +68,7 @@ impl StreamState {
         record: &mut Record,
     ) {
         let reasons = || self.choices.iter().filter_map(|choice| choice.finish_reason.as_deref());
-        record.finish_reasons = reasons().map(str::to_owned).collect();
+        record.finish_reasons = reasons().map(Into::into).collect();
         record.finish = self.choices.iter().filter_map(Choice::finish).max();
         // llama-server's Responses API calls every reply completed.
         if record.api == Api::OpenAiResponses && record.finish == Some(Finish::Stop) {

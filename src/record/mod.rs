@@ -11,12 +11,13 @@ mod session;
 mod text;
 mod time;
 
-use std::collections::BTreeMap;
 use std::hash::Hash;
-use std::sync::Arc;
 
 use jiff::Timestamp;
+use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use smol_str::SmolStr;
 
 pub use breakdown::Breakdown;
 pub use context::{
@@ -47,32 +48,32 @@ pub struct Record {
     pub start: Timestamp,
     pub trace_id: TraceId,
     pub span_id: SpanId,
-    pub instance: Arc<str>,
+    pub instance: SmolStr,
     pub pid: Option<u32>,
-    pub proxy: Arc<str>,
+    pub proxy: SmolStr,
     /// The configured upstream's host and port.
-    pub upstream: Option<Arc<str>>,
+    pub upstream: Option<SmolStr>,
     /// The server behind that upstream, as a response header names it.
-    pub replica: Option<Arc<str>>,
+    pub replica: Option<SmolStr>,
     pub transport: Option<Transport>,
-    pub client: Option<String>,
+    pub client: Option<SmolStr>,
     pub retry_count: Option<u32>,
     pub api: Api,
-    pub path: String,
+    pub path: SmolStr,
     pub status: Option<u16>,
     pub streamed: bool,
-    pub request_id: Option<String>,
+    pub request_id: Option<SmolStr>,
     pub request_bytes: u64,
     /// `None` only in a line that lacks the key.
     pub request_stream: Option<bool>,
-    pub request_model: Option<String>,
-    pub response_model: Option<String>,
-    pub response_id: Option<String>,
+    pub request_model: Option<SmolStr>,
+    pub response_model: Option<SmolStr>,
+    pub response_id: Option<SmolStr>,
     /// `None` if the request could not be read, and in a line that lacks the key.
     pub features: Option<Features>,
     pub outcome: Outcome,
     pub ended_in: Phase,
-    pub finish_reasons: Vec<String>,
+    pub finish_reasons: SmallVec<[SmolStr; 1]>,
     pub finish: Option<Finish>,
     pub error: Option<ErrorInfo>,
     /// Null on a reused upstream connection.
@@ -111,12 +112,15 @@ pub struct Record {
     pub client_blocked_ms: Micros,
     pub session: Option<Session>,
     pub prefix: Option<Prefix>,
-    pub labels: BTreeMap<Arc<str>, String>,
+    pub labels: Labels,
     pub notes: Notes,
     /// What spans and metrics need beyond the stored keys.
     #[serde(skip)]
     pub context: Context,
 }
+
+/// By name. Logs are read in long runs of records, so a record keeps its short texts in place.
+pub type Labels = LiteMap<SmolStr, SmolStr>;
 
 /// A number that stands for a name within one process.
 pub fn key_of(name: impl Hash) -> u64 {
@@ -166,7 +170,7 @@ impl Record {
     pub const AMPLE_BYTES: usize = 4 << 10;
 
     /// A record of a request of which nothing has been observed yet.
-    pub fn new(api: Api, start: Timestamp, instance: Arc<str>, proxy: Arc<str>) -> Self {
+    pub fn new(api: Api, start: Timestamp, instance: SmolStr, proxy: SmolStr) -> Self {
         Self {
             v: FORMAT_VERSION,
             start,
@@ -181,7 +185,7 @@ impl Record {
             client: None,
             retry_count: None,
             api,
-            path: String::new(),
+            path: SmolStr::default(),
             status: None,
             streamed: false,
             request_id: None,
@@ -193,7 +197,7 @@ impl Record {
             features: None,
             outcome: Outcome::Cancelled,
             ended_in: Phase::Waiting,
-            finish_reasons: Vec::new(),
+            finish_reasons: SmallVec::new(),
             finish: None,
             error: None,
             connect_ms: None,
@@ -227,7 +231,7 @@ impl Record {
             client_blocked_ms: Micros::ZERO,
             session: None,
             prefix: None,
-            labels: BTreeMap::new(),
+            labels: Labels::new(),
             notes: Notes::default(),
             context: Context::default(),
         }
@@ -237,14 +241,15 @@ impl Record {
     pub fn memory_bytes(&self) -> usize {
         /// The short texts, the links and the allocator's rounding.
         const SMALL_PARTS: usize = 512;
-        let state = self.context.parent.as_ref().map_or(&None, |parent| &parent.trace_state);
+        let state = self.context.parent.as_ref().and_then(|parent| parent.trace_state.as_deref());
         let (asked, answered) = (&self.request_model, &self.response_model);
-        let optional = [asked, answered, &self.client, &self.request_id, &self.response_id, state];
+        let optional = [asked, answered, &self.client, &self.request_id, &self.response_id];
         let texts = (optional.into_iter().flatten())
             .chain([&self.path])
             .chain(&self.finish_reasons)
-            .chain(self.labels.values());
-        size_of::<Self>() + SMALL_PARTS + texts.map(String::len).sum::<usize>()
+            .chain(self.labels.values())
+            .map(SmolStr::as_str);
+        size_of::<Self>() + SMALL_PARTS + texts.chain(state).map(str::len).sum::<usize>()
     }
 
     pub fn asked_for_stream(&self) -> bool {

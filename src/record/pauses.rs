@@ -1,6 +1,7 @@
 //! A stream's pauses, and the part that other requests had in them.
 
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use super::{Interval, Micros, SpanId};
 
@@ -21,7 +22,7 @@ pub struct Pauses {
     /// The time lost, which is the excess over the usual gap.
     pub total_ms: Micros,
     /// Longest first, each with its whole length.
-    pub longest: Vec<Interval>,
+    pub longest: SmallVec<[Interval; Pauses::MAX_LISTED]>,
 }
 
 impl Pauses {

@@ -1,46 +1,64 @@
 //! Times as the record holds them: to the microsecond.
 
+use std::fmt;
+use std::num::NonZeroU64;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// A time since the request's start, or a length of time. It is stored as milliseconds and held
 /// as whole microseconds, so that sums and differences are exact.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Micros(u64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Micros(
+    /// One more than the time, which halves the size of a record's many optional times.
+    NonZeroU64,
+);
 
 impl Micros {
-    pub const ZERO: Self = Self(0);
+    pub const ZERO: Self = Self::from_micros(0);
 
     pub const fn from_millis(millis: u64) -> Self {
-        Self(millis.saturating_mul(1000))
+        Self::from_micros(millis.saturating_mul(1000))
     }
 
     pub const fn from_micros(micros: u64) -> Self {
-        Self(micros)
+        Self(NonZeroU64::MIN.saturating_add(micros))
     }
 
     /// `None` for a value that is negative or not finite.
     pub fn from_millis_f64(millis: f64) -> Option<Self> {
         // `round` would be a call into the C library.
-        (millis.is_finite() && millis >= 0.0).then_some(Self((millis * 1e3 + 0.5) as u64))
+        (millis.is_finite() && millis >= 0.0)
+            .then_some(Self::from_micros((millis * 1e3 + 0.5) as u64))
     }
 
     pub const fn micros(self) -> u64 {
-        self.0
+        self.0.get() - 1
     }
 
     pub fn as_millis_f64(self) -> f64 {
-        self.0 as f64 / 1e3
+        self.micros() as f64 / 1e3
     }
 
     pub fn seconds(self) -> f64 {
-        self.0 as f64 / 1e6
+        self.micros() as f64 / 1e6
     }
 
     /// The time from `earlier` to `self`, or zero if `earlier` is later.
     pub const fn since(self, earlier: Self) -> Self {
-        Self(self.0.saturating_sub(earlier.0))
+        Self::from_micros(self.micros().saturating_sub(earlier.micros()))
+    }
+}
+
+impl Default for Micros {
+    fn default() -> Self {
+        Self::ZERO
+    }
+}
+
+impl fmt::Debug for Micros {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Duration::from(*self).fmt(f)
     }
 }
 
@@ -48,7 +66,7 @@ impl std::ops::Add for Micros {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self(self.0.saturating_add(other.0))
+        Self(self.0.saturating_add(other.micros()))
     }
 }
 
@@ -62,13 +80,13 @@ impl std::ops::Add<Micros> for Instant {
 
 impl From<Duration> for Micros {
     fn from(duration: Duration) -> Self {
-        Self(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX))
+        Self::from_micros(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX))
     }
 }
 
 impl From<Micros> for Duration {
     fn from(millis: Micros) -> Self {
-        Self::from_micros(millis.0)
+        Self::from_micros(millis.micros())
     }
 }
 

@@ -1,7 +1,8 @@
 //! The prefix cache over one run: its misses by who sent them, and how long it keeps a prefix.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+
+use smol_str::SmolStr;
 
 use super::groups::Groups;
 use crate::record::{PrefixVerdict, Record};
@@ -36,7 +37,7 @@ pub struct CacheReport {
     pub block_size: Option<u32>,
     pub is_enabled: Option<bool>,
     by_client: Groups<CacheTotals>,
-    by_label: BTreeMap<Arc<str>, Groups<CacheTotals>>,
+    by_label: BTreeMap<SmolStr, Groups<CacheTotals>>,
     pub by_idle_time: [IdleClass; IDLE_CLASSES.len()],
 }
 

@@ -29,7 +29,7 @@ const TEXT_KEYS: [(&str, TextGetter); 11] = [
 
 /// Before the record had these keys, their names meant a label.
 fn or_label<'a>(record: &'a Record, name: &str, value: Option<&'a str>) -> Option<&'a str> {
-    value.or_else(|| record.labels.get(name).map(String::as_str))
+    value.or_else(|| record.labels.get(name).map(|value| value.as_str()))
 }
 
 #[derive(Debug, Clone)]
@@ -144,7 +144,7 @@ impl RecordKey {
         match &self.kind {
             KeyKind::Text(text) => text(record).map(Cow::Borrowed),
             KeyKind::Label(name) | KeyKind::MaybeLabel(name) => {
-                record.labels.get(&**name).map(Cow::from)
+                record.labels.get(&**name).map(|value| value.as_str().into())
             }
             KeyKind::Labels => {
                 list(record.labels.iter().map(|(k, v)| format!("{k}={v}")).collect())

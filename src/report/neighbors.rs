@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use ahash::HashMap;
 use jiff::Timestamp;
+use smol_str::SmolStr;
 
-use crate::record::{Micros, Record, SpanId, TraceId};
+use crate::record::{Labels, Micros, Record, SpanId, TraceId};
 use crate::stats::uncached_tokens;
 
 const MAX_LISTED: usize = 10;
@@ -18,7 +19,7 @@ const MAX_PENDING_VICTIMS: usize = 256;
 const MAX_RECENT_SENDERS: usize = 16;
 
 /// Labels' names and values. Records without labels are told apart by their client.
-type Sender = Arc<[(Arc<str>, Arc<str>)]>;
+type Sender = Arc<[(SmolStr, SmolStr)]>;
 
 #[derive(Default)]
 pub struct NoisyNeighbors {
@@ -43,8 +44,8 @@ pub struct Cause {
     pub delay: Delay,
     pub uncached_tokens: Option<u64>,
     pub is_estimated: bool,
-    pub model: Option<String>,
-    pub labels: BTreeMap<Arc<str>, String>,
+    pub model: Option<SmolStr>,
+    pub labels: Labels,
 }
 
 #[derive(Default)]
@@ -58,10 +59,10 @@ pub struct PausedTime {
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct LabelPair {
-    pub label: Arc<str>,
+    pub label: SmolStr,
     /// `None` for requests without this label.
-    pub cause: Option<Arc<str>>,
-    pub victim: Option<Arc<str>>,
+    pub cause: Option<SmolStr>,
+    pub victim: Option<SmolStr>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -222,7 +223,7 @@ impl Cause {
             delay,
             uncached_tokens: uncached_tokens(record),
             is_estimated: record.cached_input_tokens.is_none(),
-            model: record.model().map(String::from),
+            model: record.model().map(SmolStr::from),
             labels: record.labels.clone(),
         }
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use lru::LruCache;
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use crate::record::{Micros, Outcome, Record, SessionSource, SpanId};
 
@@ -68,7 +69,7 @@ impl SessionTotals {
 
 struct SessionEntry {
     source: SessionSource,
-    client: Option<String>,
+    client: Option<SmolStr>,
     totals: SessionTotals,
     /// The thread and number of the latest request, if it failed.
     failed_turn: Option<(Option<Arc<str>>, u32)>,

@@ -39,7 +39,7 @@ mod tests {
         assert_eq!(slowness(Figure::WorstGap, &record), None);
         record.notes.insert(Note::Stalled);
         assert_eq!(slowness(Figure::WorstGap, &record), Some(4_800_000));
-        (record.outcome, record.finish_reasons) = (Outcome::Completed, vec!["stop".into()]);
+        (record.outcome, record.finish_reasons) = (Outcome::Completed, ["stop".into()].into());
         assert_eq!(slowness(Figure::WorstGap, &record), None);
     }
 

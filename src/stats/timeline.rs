@@ -1,13 +1,12 @@
 //! Requests on one clock. The live page, the HTML report and the Perfetto trace all draw these rows.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-
 use serde::Serialize;
+use smol_str::SmolStr;
 
 use super::{uncached_tokens, worst_stall};
 use crate::record::{
-    Breakdown, Interference, Interval, Micros, Outcome, Part, Phase, Record, SpanId, TraceId,
+    Breakdown, Interference, Interval, Labels, Micros, Outcome, Part, Phase, Record, SpanId,
+    TraceId,
 };
 
 #[derive(Debug, Clone, Serialize)]
@@ -86,21 +85,22 @@ pub fn segments(record: &Record) -> Vec<Segment> {
 /// An engine, as one instance of streamtap saw it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct EngineName {
-    pub instance: Arc<str>,
+    pub instance: SmolStr,
     /// Older logs have only the proxy's name.
-    pub upstream: Arc<str>,
-    pub replica: Option<Arc<str>>,
+    pub upstream: SmolStr,
+    pub replica: Option<SmolStr>,
 }
 
 /// A record's labels as `name=value`, joined by commas.
-pub fn label_list(labels: &BTreeMap<Arc<str>, String>) -> String {
+pub fn label_list(labels: &Labels) -> String {
     let labels = labels.iter().map(|(name, value)| format!("{name}={value}"));
     labels.collect::<Vec<_>>().join(", ")
 }
 
 impl TimelineRow {
     pub fn new(record: &Record) -> Self {
-        let mut pauses = record.pauses.as_ref().map_or(Vec::new(), |pauses| pauses.longest.clone());
+        let mut pauses =
+            record.pauses.as_ref().map_or(Vec::new(), |pauses| pauses.longest.to_vec());
         // A stall at the end is no gap, and older logs have stalls but no pauses.
         let stall = worst_stall(record).map(|(at, length)| Interval { at, length });
         pauses.extend(stall.filter(|stall| pauses.iter().all(|pause| pause.at != stall.at)));

@@ -30,7 +30,7 @@ pub fn completed(model: &str) -> Record {
         response_id: Some("chatcmpl-1".into()),
         outcome: Outcome::Completed,
         ended_in: Phase::Answering,
-        finish_reasons: vec!["stop".into()],
+        finish_reasons: ["stop".into()].into(),
         upload_ms: at(1),
         headers_ms: at(2),
         first_chunk_ms: at(3),

@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use super::cache_hints::CacheHints;
 use super::names::sink;
 use super::sink::Sink;
@@ -63,7 +65,7 @@ pub struct HintSink {
     hosted: Vec<bool>,
     given: HashSet<MissingData>,
     unknown_fields: HashSet<String>,
-    unknown_format_paths: HashSet<String>,
+    unknown_format_paths: HashSet<SmolStr>,
     explained_notes: Notes,
     cache: CacheHints,
 }

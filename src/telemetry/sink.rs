@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use smol_str::SmolStr;
+
 use crate::record::{Api, Record};
 
 /// Takes finished records and gaps on the export thread. It must not wait for I/O there.
@@ -20,7 +22,7 @@ pub trait Sink: Send {
 pub struct GapBatch {
     pub proxy_index: usize,
     pub api: Api,
-    pub request_model: Option<String>,
-    pub response_model: Option<String>,
+    pub request_model: Option<SmolStr>,
+    pub response_model: Option<SmolStr>,
     pub micros: Vec<u32>,
 }

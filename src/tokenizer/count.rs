@@ -95,7 +95,8 @@ impl Tokenizers {
 
     pub fn of(&self, record: &Record) -> Option<&Tokenizer> {
         let mut models = [&record.request_model, &record.response_model].into_iter().flatten();
-        let file = models.find_map(|model| self.by_model.get(model)).or(self.default.as_ref());
+        let file =
+            models.find_map(|model| self.by_model.get(model.as_str())).or(self.default.as_ref());
         self.by_file.get(file?)
     }
 

@@ -202,7 +202,7 @@ async fn the_upstreams_health_follows_the_chosen_proxys_engines() {
     let admin = Admin { live: Arc::new(LiveRequests::new(&settings)), ..admin() };
     let silent = |upstream, replica: Option<&str>, seconds| EngineSilence {
         upstream,
-        replica: replica.map(Arc::from),
+        replica: replica.map(Into::into),
         silence: Duration::from_secs(seconds),
         hung: seconds >= 120,
     };

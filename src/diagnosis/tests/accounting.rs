@@ -300,7 +300,7 @@ fn a_pace_that_changed_for_good_is_decoding_and_no_pause() {
     record.last_output_ms = Some(record.duration_ms);
     record.itl_ms.as_mut().unwrap().p50 = Micros::from_millis(240);
     record.pauses =
-        Some(Pauses { count: 100, total_ms: Micros::from_millis(25_000), longest: Vec::new() });
+        Some(Pauses { count: 100, total_ms: Micros::from_millis(25_000), ..Pauses::default() });
     settle_alone(&mut record);
     assert_eq!([parts(&record).paused_ms, parts(&record).decode_ms], [ms(3000), ms(24_000)]);
 }

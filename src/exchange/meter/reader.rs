@@ -1,8 +1,7 @@
 //! Reads a response's events with its dialect, and passes them on to be measured.
 
-use std::sync::Arc;
-
 use http::{HeaderMap, StatusCode};
+use smol_str::SmolStr;
 
 use super::MeterConfig;
 use crate::dialect::{
@@ -30,9 +29,9 @@ pub struct Reader {
     /// The status says that the work is yet to be done.
     accepted: bool,
     filter: EventFilter,
-    pub id: Option<Box<str>>,
-    pub model: Option<Box<str>>,
-    pub provider: Option<Arc<str>>,
+    pub id: Option<SmolStr>,
+    pub model: Option<SmolStr>,
+    pub provider: Option<SmolStr>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -196,8 +196,8 @@ proptest! {
     fn a_record_survives_being_stored(micros in 0..1u64 << 48, text in any::<String>()) {
         let mut record = open(line(0)).unwrap().0.remove(0);
         record.duration_ms = Micros::from_micros(micros);
-        record.labels.insert("team".into(), text.clone());
-        record.request_model = Some(text);
+        record.labels.insert("team".into(), text.as_str().into());
+        record.request_model = Some(text.into());
         prop_assert_eq!(open(serde_json::to_vec(&record).unwrap()).unwrap().0, [record]);
     }
 

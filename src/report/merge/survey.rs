@@ -1,7 +1,8 @@
 //! Tells whether logs can be read as they stand, which needs no temporary file.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+
+use smol_str::SmolStr;
 
 use crate::record::{Record, SpanId};
 
@@ -11,7 +12,7 @@ const TOLERATED_DISORDER: usize = 4096;
 
 #[derive(Default)]
 pub struct Survey {
-    writer: Option<(Arc<str>, Option<u32>)>,
+    writer: Option<(SmolStr, Option<u32>)>,
     /// The end and the span id of the latest records.
     recent: VecDeque<(i64, SpanId)>,
     recent_spans: ahash::HashSet<SpanId>,

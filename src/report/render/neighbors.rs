@@ -61,7 +61,7 @@ fn worst_causes(neighbors: &NoisyNeighbors) -> Option<Section> {
                 true => estimated_tokens(cause.uncached_tokens),
                 false => Cell::number(cause.uncached_tokens.map(count)),
             },
-            Cell::text(or_dash(cause.model.clone())),
+            Cell::text(or_dash(cause.model.as_deref().map(String::from))),
             Cell::text(label_list(&cause.labels)),
         ]
     });

@@ -44,7 +44,12 @@ pub(super) fn slowest(report: &Report) -> Option<Section> {
             Cell::number(record.cached_input_tokens.map(count)),
             Cell::number(record.output_tokens.map(|tokens| format!("{mark}{}", count(tokens)))),
             Cell::number(queue.map(|time| units::figure(Figure::Duration, time.micros() as f64))),
-            Cell::text(record.request_id.clone().unwrap_or_else(|| record.trace_id.to_string())),
+            Cell::text(
+                record
+                    .request_id
+                    .as_deref()
+                    .map_or_else(|| record.trace_id.to_string(), String::from),
+            ),
             Cell::text(record.client.clone().unwrap_or_default()),
             Cell::text(label_list(&record.labels)),
             Cell::text(notes.join(", ")).toned(Tone::Warning),

@@ -51,7 +51,7 @@ mod tests {
                 notes: [pick(random, Note::ALL)].into_iter().collect(),
                 request_bytes: pick(random, &PROMPT_SIZES).1,
                 cached_input_tokens: Some(random.u64(0..=12)),
-                response_model: Some(format!("r{}", random.u8(..))),
+                response_model: Some(format!("r{}", random.u8(..)).into()),
                 ttft_ms: full.ttft_ms.filter(|_| random.bool()),
                 ..full
             };

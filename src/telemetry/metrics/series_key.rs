@@ -5,6 +5,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use opentelemetry::{Key, KeyValue};
+use smol_str::SmolStr;
 
 use crate::config::Settings;
 use crate::record::{Api, Outcome, Record};
@@ -136,7 +137,7 @@ pub struct SeriesKeyResolver {
     lean: bool,
     request_models: LimitedAttribute,
     response_models: LimitedAttribute,
-    labels: Vec<(Arc<str>, LimitedAttribute)>,
+    labels: Vec<(SmolStr, LimitedAttribute)>,
 }
 
 impl SeriesKeyResolver {
@@ -144,7 +145,7 @@ impl SeriesKeyResolver {
         let (models, limit) = (&settings.telemetry.metrics.models, settings.limits.label_values);
         let labels = settings.labels.iter().filter(|label| label.metrics).map(|label| {
             let key = format!("{}{}", attribute::LABEL_PREFIX, label.name);
-            (label.name.clone(), LimitedAttribute::new(key, &label.values, limit))
+            (label.name.clone().into(), LimitedAttribute::new(key, &label.values, limit))
         });
         Self {
             proxies: ProxyAttributes::all(settings),
@@ -161,7 +162,7 @@ impl SeriesKeyResolver {
             self.request_models.admit(record.request_model.as_deref());
             self.response_models.admit(record.response_model.as_deref().filter(|_| !self.lean));
             for (name, label) in &mut self.labels {
-                label.admit(record.labels.get(name).map(String::as_str));
+                label.admit(record.labels.get(name).map(SmolStr::as_str));
             }
         }
     }
@@ -183,7 +184,7 @@ impl SeriesKeyResolver {
     }
 
     pub fn labels(&self, record: &Record) -> Vec<LimitedValue> {
-        let value = |name| record.labels.get(name).map(String::as_str);
+        let value = |name| record.labels.get(name).map(SmolStr::as_str);
         self.labels.iter().map(|(name, label)| label.find(value(name))).collect()
     }
 

@@ -38,7 +38,7 @@ fn with_team(configured: &[&str]) -> Settings {
 }
 
 fn of_team(team: &str, record: Record) -> Record {
-    Record { labels: [("team".into(), team.into())].into(), ..record }
+    Record { labels: [("team".into(), team.into())].into_iter().collect(), ..record }
 }
 
 /// A record that adds to every metric of a completed request.
@@ -202,7 +202,7 @@ fn combinations_are_capped_and_totals_still_add_up() {
     settings.telemetry.metrics.buckets =
         config::Buckets { wait: edge(), gap: edge(), duration: edge(), tokens: edge() };
     let records = (0..10_000).map(|number| {
-        let response_model = Some(format!("r{}", number / 100));
+        let response_model = Some(format!("r{}", number / 100).into());
         let team = if number % 10 == 0 { "vip".into() } else { format!("t{}", number % 97) };
         of_team(&team, Record { response_model, ..completed(&format!("m{}", number % 100)) })
     });

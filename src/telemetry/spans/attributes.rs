@@ -55,7 +55,7 @@ impl AttributeWriter<'_> {
         self.text(REQUEST_MODEL, record.request_model.as_deref());
         self.text(RESPONSE_MODEL, record.response_model.as_deref());
         self.text(RESPONSE_ID, record.response_id.as_deref());
-        self.texts(FINISH_REASONS, record.finish_reasons.iter().map(String::as_str));
+        self.texts(FINISH_REASONS, record.finish_reasons.iter().map(AsRef::as_ref));
         self.time(
             if record.streamed { FIRST_CHUNK } else { PLAIN_FIRST_CHUNK },
             record.first_chunk_ms,
@@ -94,7 +94,7 @@ impl AttributeWriter<'_> {
         self.text(PLAIN_REQUEST_MODEL, record.request_model.as_deref());
         self.text(PLAIN_RESPONSE_MODEL, record.response_model.as_deref());
         self.text(PLAIN_RESPONSE_ID, record.response_id.as_deref());
-        self.texts(PLAIN_FINISH_REASONS, record.finish_reasons.iter().map(String::as_str));
+        self.texts(PLAIN_FINISH_REASONS, record.finish_reasons.iter().map(AsRef::as_ref));
         self.time(PLAIN_FIRST_CHUNK, record.first_chunk_ms);
         self.count(PLAIN_INPUT_TOKENS, record.input_tokens);
         self.count(PLAIN_OUTPUT_TOKENS, record.output_tokens);

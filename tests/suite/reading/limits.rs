@@ -143,6 +143,6 @@ fn what_is_kept_from_the_wire_is_capped() {
         &record,
         json!({"request_model": long[..256], "response_id": long[..256], "output_events": 1000}),
     );
-    assert_eq!(record.finish_reasons, ["other"; 256]);
+    assert_eq!(record.finish_reasons[..], ["other"; 256]);
     assert_eq!(record.context.unknown_fields.len(), 8);
 }

@@ -67,7 +67,7 @@ fn write_log(files: &mut [BufWriter<File>], records: u64, sidecars: u64) {
             proxy: ["current", "candidate"][session as usize % 2].into(),
             instance: format!("sidecar-{}", n % sidecars).into(),
             pid: Some(1),
-            request_model: Some(format!("model-{}", session / 2 % 2)),
+            request_model: Some(format!("model-{}", session / 2 % 2).into()),
             input_tokens: Some(input),
             cached_input_tokens: shared.or(Some(0)),
             in_flight: rng.u32(1..64),
@@ -179,7 +179,7 @@ fn the_longest_lists_stay_within_the_stated_memory() {
     let (logs, mut rng) = (Logs::new([]), fastrand::Rng::with_seed(1));
     for name in ["log", "old"] {
         let records = (0..55_000).map(|n| Record {
-            request_model: Some(format!("model-{}", n % 1100)),
+            request_model: Some(format!("model-{}", n % 1100).into()),
             ..request(n, rng.u64(50..900))
         });
         write_records(&logs, name, records);

@@ -3,7 +3,7 @@
 use super::*;
 
 fn of_model(model: u64, record: Record) -> Record {
-    Record { request_model: Some(format!("m{model}")), ..record }
+    Record { request_model: Some(format!("m{model}").into()), ..record }
 }
 
 #[test]

@@ -153,7 +153,7 @@ fn groups_and_filters_pick_the_right_requests() {
 
 #[test]
 fn groups_are_capped_and_still_add_up() {
-    let named = |n, record| Record { request_model: Some(format!("m{n}")), ..record };
+    let named = |n, record| Record { request_model: Some(format!("m{n}").into()), ..record };
     let failures = (0..2000).map(|n| named(n, abandoned(1)));
     let report = Logs::new(failures.chain([request(0, 100)])).json("log");
     let names = each(&report["groups"], "/name");
@@ -212,7 +212,7 @@ fn names_from_clients_stay_text() {
     let named = |record| Record {
         request_model: Some(name.into()),
         request_id: Some(name.into()),
-        labels: [("team".into(), name.into())].into(),
+        labels: [("team".into(), name.into())].into_iter().collect(),
         ..record
     };
     let logs = Logs::new(steady(30, 100).map(named)).with("old", steady(30, 100));

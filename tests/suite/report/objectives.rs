@@ -120,7 +120,7 @@ fn broken_replies_finishes_and_the_cache_are_counted_and_judged() {
 fn an_older_log_has_a_length_rate_but_no_broken_rate() {
     let logs = Logs::new(
         ["stop", "max_tokens"]
-            .map(|reason| Record { finish_reasons: vec![reason.into()], ..request(0, 100) }),
+            .map(|reason| Record { finish_reasons: [reason.into()].into(), ..request(0, 100) }),
     );
     let overall = &logs.json("log")["overall"];
     assert_eq!([&overall["length_rate"], &overall["broken_rate"]], [&json!(0.5), &Value::Null]);

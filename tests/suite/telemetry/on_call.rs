@@ -111,7 +111,7 @@ fn each_teams_token_counters_equal_its_sums_in_the_log_and_the_spans() {
 
     for (team, requests) in [(Some("search"), 3), (Some("ads"), 1), (None, 2)] {
         let mut records = records(&tap, 6);
-        records.retain(|record| record.labels.get("team").map(String::as_str) == team);
+        records.retain(|record| record.labels.get("team").map(|it| it.as_str()) == team);
         let input: u64 = records.iter().filter_map(|record| record.input_tokens).sum();
         let output: u64 = records.iter().filter_map(|record| record.output_tokens).sum();
         assert_eq!((input, output), (12 * requests, 3 * requests));

@@ -110,12 +110,12 @@ impl Traffic {
 
     fn start(&mut self, call: Call) -> (TrackedRequest, Record) {
         let mut record = Record::new(call.api, jiff::Timestamp::UNIX_EPOCH, "i".into(), "p".into());
-        record.request_model = call.body["model"].as_str().map(String::from);
+        record.request_model = call.body["model"].as_str().map(Into::into);
         record.duration_ms = Micros::from_millis(1000);
         record.outcome = if call.fails { Outcome::HttpError } else { Outcome::Completed };
         if !call.fails {
             (record.input_tokens, record.cached_input_tokens) = (call.input, call.cached);
-            record.response_id = Some(format!("id_{}", record.span_id));
+            record.response_id = Some(format!("id_{}", record.span_id).into());
         }
         (call.edit)(&mut record);
         let mut request = TrackedRequest::new(&record, self.now);
