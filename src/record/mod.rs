@@ -11,10 +11,10 @@ mod session;
 mod text;
 mod time;
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 
 use jiff::Timestamp;
-use litemap::LiteMap;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
@@ -40,7 +40,8 @@ pub const FORMAT_VERSION: u32 = 1;
 
 /// What was observed of one request. A figure that was not observed is `None`, never 0.
 ///
-/// `docs/reference.md` defines each field.
+/// `docs/reference.md` defines each field. Thousands of records wait in queues and leave the
+/// processor's cache, so short texts and lists are held in place.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub v: u32,
@@ -119,8 +120,7 @@ pub struct Record {
     pub context: Context,
 }
 
-/// By name. Logs are read in long runs of records, so a record keeps its short texts in place.
-pub type Labels = LiteMap<SmolStr, SmolStr>;
+pub type Labels = BTreeMap<SmolStr, SmolStr>;
 
 /// A number that stands for a name within one process.
 pub fn key_of(name: impl Hash) -> u64 {
@@ -250,6 +250,17 @@ impl Record {
             .chain(self.labels.values())
             .map(SmolStr::as_str);
         size_of::<Self>() + SMALL_PARTS + texts.chain(state).map(str::len).sum::<usize>()
+    }
+
+    /// Has the processor load it while another is worked on. Fields that are loaded only when they
+    /// are read would wait for memory one after the other.
+    pub fn prefetch(&self) {
+        const CACHE_LINE: usize = 64;
+        const INTO_L1: i32 = 0;
+        let start = std::ptr::from_ref(self).cast::<u8>();
+        for offset in (0..size_of::<Self>() + CACHE_LINE).step_by(CACHE_LINE) {
+            branches::prefetch_read_data::<_, INTO_L1>(start.wrapping_add(offset));
+        }
     }
 
     pub fn asked_for_stream(&self) -> bool {

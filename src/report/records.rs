@@ -65,7 +65,7 @@ impl Records<'_> {
     /// The breakdowns are computed on a thread of their own. An error from `each` ends the pass.
     pub fn read(
         &self,
-        each: impl FnMut(Box<Record>) -> Result<(), ReportError>,
+        mut each: impl FnMut(Box<Record>) -> Result<(), ReportError>,
     ) -> Result<Vec<FileStats>, ReportError> {
         let (sender, batches) = sync_channel(1);
         // If nobody receives, `each` has failed, and its error is the one to return.
@@ -81,7 +81,11 @@ impl Records<'_> {
         };
         thread::scope(|scope| {
             let replay = scope.spawn(replay);
-            batches.into_iter().flatten().try_for_each(each)?;
+            let mut records = batches.into_iter().flatten().peekable();
+            while let Some(record) = records.next() {
+                records.peek().inspect(|it| it.prefetch());
+                each(record)?;
+            }
             replay.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })
     }

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import Browser, Page, expect, sync_playwright
+from playwright.sync_api import Browser, Page, expect
 
-from harness import install, streamtap
+from harness import chromium, streamtap
 from harness.servers import LlamaServer, Vllm
 from harness.streamtap import Streamtap
 from scripted import ScriptedUpstream
@@ -60,12 +60,8 @@ def demo(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Streamtap]:
 
 @pytest.fixture(scope="module")
 def browser() -> Iterator[Browser]:
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=install.system_program("chromium", "chromium"),
-            # Only loopback resolves, so the browser cannot reach its maker's services.
-            args=["--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
-        )
+    with chromium.launch() as launched:
+        yield launched
 
 
 @pytest.fixture

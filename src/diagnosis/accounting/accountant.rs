@@ -181,14 +181,18 @@ impl Upstream {
 
         // Names can be aliases or adapters of one model, until one passes another's queue.
         if neighbors.iter().any(|other| other.model != visit.model) {
-            let others: Vec<_> =
-                neighbors.iter().copied().filter(|it| it.model != visit.model).collect();
-            let tick = engine.model.tick(record);
-            let prefill = engine.model.prefill_of(visit.uncached.into()).unwrap_or(0.0);
-            let start = visit.first - 3.0 * prefill - tick;
-            self.has_separate_models |= ServerKind::of_reply(record) == ServerKind::Ollama
-                || start.is_finite()
-                    && Wait::new(visit, &others, &engine.model, tick).was_overtaken(start);
+            let was_passed = || {
+                let tick = engine.model.tick(record);
+                let prefill = engine.model.prefill_of(visit.uncached.into()).unwrap_or(0.0);
+                let start = visit.first - 3.0 * prefill - tick;
+                let wait = Wait::new(visit, neighbors, &engine.model, tick);
+                let passed =
+                    |it: &Visit| it.model != visit.model && wait.was_overtaken_by(it, start);
+                start.is_finite() && neighbors.iter().any(passed)
+            };
+            self.has_separate_models = self.has_separate_models
+                || ServerKind::of_reply(record) == ServerKind::Ollama
+                || was_passed();
             neighbors.retain(|other| other.model == visit.model || !self.has_separate_models);
         }
         let (model, slots) = (&mut engine.model, engine.slots);

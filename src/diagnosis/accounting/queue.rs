@@ -34,6 +34,8 @@ pub struct Wait<'a> {
     until: f64,
     /// A decoding step's length.
     tick: f64,
+    /// Outputs of one step arrive within this time of each other.
+    jitter: f64,
     /// These three are asked for many times.
     prefilled: OnceCell<SmallVec<[&'a Visit; 32]>>,
     prefill_costs: OnceCell<SmallVec<[f64; 32]>>,
@@ -54,17 +56,12 @@ impl<'a> Wait<'a> {
         tick: f64,
     ) -> Self {
         let (prefilled, prefill_costs, free_slot) = Default::default();
-        let until = visit.first.min(visit.end);
-        Self { visit, neighbors, model, until, tick, prefilled, prefill_costs, free_slot }
-    }
-
-    /// Outputs of one step arrive within this time of each other.
-    fn jitter(&self) -> f64 {
-        (self.tick / 3.0).clamp(2.0, 15.0)
+        let (until, jitter) = (visit.first.min(visit.end), (tick / 3.0).clamp(2.0, 15.0));
+        Self { visit, neighbors, model, until, tick, jitter, prefilled, prefill_costs, free_slot }
     }
 
     fn is_during(&self, time: f64) -> bool {
-        self.visit.sent < time && time <= self.until + self.jitter()
+        self.visit.sent < time && time <= self.until + self.jitter
     }
 
     /// The others whose prefill ended during the wait.
@@ -87,7 +84,7 @@ impl<'a> Wait<'a> {
     }
 
     fn is_ahead(&self, other: &Visit) -> bool {
-        other.sent <= self.visit.sent + self.jitter()
+        other.sent <= self.visit.sent + self.jitter
     }
 
     pub fn had_company(&self) -> bool {
@@ -115,8 +112,11 @@ impl<'a> Wait<'a> {
 
     /// One engine serves its queue in order. If later requests pass, the address hides several.
     pub fn was_overtaken(&self, start: f64) -> bool {
-        let is_later = |other: &Visit| other.sent > self.visit.sent + REORDER_MS;
-        self.prefilled().any(|other| is_later(other) && other.first < start - self.jitter())
+        self.prefilled().any(|other| self.was_overtaken_by(other, start))
+    }
+
+    pub fn was_overtaken_by(&self, other: &Visit, start: f64) -> bool {
+        other.sent > self.visit.sent + REORDER_MS && other.first < start - self.jitter
     }
 
     /// When the request was in the queue, if the others explain its wait. Its own
@@ -135,7 +135,7 @@ impl<'a> Wait<'a> {
         let slack = if slot == Some(start) { MAX_SLOWDOWN } else { 1.5 };
         if !self.is_explained(start, prefill, slack) {
             // KV memory admits a request after any end that frees enough.
-            let mates = self.prefilled().filter(|it| it.first > self.until - self.jitter());
+            let mates = self.prefilled().filter(|it| it.first > self.until - self.jitter);
             let needed = self.prefill_with(mates).unwrap_or(0.0).max(prefill);
             let ends = self.ended().map(|other| other.end);
             let ends = ends.filter(|&end| end <= self.until - needed * MIN_SHARE_OF_EXPECTED);
@@ -158,7 +158,7 @@ impl<'a> Wait<'a> {
     /// Whether the engine is seen to have served others until then.
     fn was_busy_until(&self, time: f64) -> bool {
         // The prompts that ended with this one shared its step, and that step's fixed cost.
-        let last_step = self.until - self.jitter();
+        let last_step = self.until - self.jitter;
         let mates = self.prefill_with(self.prefilled().filter(|it| it.first > last_step));
         let shared = mates.zip(self.prefill_with([].iter())).map_or(0.0, |(all, own)| all - own);
         let earlier =
@@ -205,7 +205,7 @@ impl<'a> Wait<'a> {
         let sent = self.visit.sent;
         let step = self.model.longest_step().map_or(0.0, |step| step * 1.3);
         let was_in_step = |other: &&Visit| {
-            let mates = self.prefilled().filter(|it| it.first < other.first + self.jitter());
+            let mates = self.prefilled().filter(|it| it.first < other.first + self.jitter);
             let tokens = mates.map(|it| f64::from(it.uncached)).sum();
             let prefill = self.model.prefill_of(tokens).unwrap_or(0.0);
             // That step began after the one in progress, and not before there was a slot.
@@ -221,7 +221,7 @@ impl<'a> Wait<'a> {
     fn turn(&self) -> Option<f64> {
         let ahead = || self.prefilled().filter(|other| self.was_served_first(other));
         let last = ahead().map(|other| other.first).reduce(f64::max)?;
-        let in_last_step = ahead().filter(|other| other.first > last - self.jitter());
+        let in_last_step = ahead().filter(|other| other.first > last - self.jitter);
         let whole = self.prefill_with(in_last_step).unwrap_or(self.tick);
         // With no gaps to go by, allow for an engine that schedules one step ahead.
         let unseen = 2.0 * (self.until - last).clamp(whole, 1.5 * whole);
@@ -230,8 +230,8 @@ impl<'a> Wait<'a> {
 
     fn was_served_first(&self, other: &Visit) -> bool {
         match other.first - self.until {
-            lead if lead < -self.jitter() => true,
-            lead => lead <= self.jitter() && other.sent < self.visit.sent - self.jitter(),
+            lead if lead < -self.jitter => true,
+            lead => lead <= self.jitter && other.sent < self.visit.sent - self.jitter,
         }
     }
 
@@ -251,7 +251,7 @@ impl<'a> Wait<'a> {
 
     /// What the request waited for until `start`, and who ended that.
     pub fn release(&self, start: f64) -> Option<Release> {
-        let (sent, reach) = (self.visit.sent, 2.0 * self.tick + self.jitter());
+        let (sent, reach) = (self.visit.sent, 2.0 * self.tick + self.jitter);
         let is_late = |time: f64| time <= start + reach && time - sent >= (start - sent) / 2.0;
         let is_hidden = |other: &Visit| !other.is_visible && other.sent < sent;
         let is_counted = !self.neighbors.iter().any(is_hidden);

@@ -69,6 +69,7 @@ impl LogReplay {
         let mut arrivals = sorted(arrivals.collect()).peekable();
         let end = |it: &HeldRecord| moment(it.record.start, it.record.duration_ms);
         for (end, index) in sorted(held.iter().take(count).map(end).zip(0..).collect()) {
+            held.get(index + 2).inspect(|it| it.record.prefetch());
             // It must not be opened once it is settled, whatever its times say.
             held[index].is_open = true;
             while let Some((_, other)) = arrivals.next_if(|&(sent, _)| sent <= end) {

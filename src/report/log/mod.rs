@@ -71,6 +71,7 @@ pub fn read(
     let mut lines = LineReader::new(decode::utf8(input).map_err(unreadable)?);
     let mut parser = ParallelParser::new(parse_line, |line, ParsedLine { records, error }| {
         contents.records += records.len() as u64;
+        records.iter().for_each(|it| it.prefetch());
         records.into_iter().try_for_each(&mut each)?;
         match error {
             None => {}

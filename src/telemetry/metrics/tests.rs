@@ -38,7 +38,7 @@ fn with_team(configured: &[&str]) -> Settings {
 }
 
 fn of_team(team: &str, record: Record) -> Record {
-    Record { labels: [("team".into(), team.into())].into_iter().collect(), ..record }
+    Record { labels: [("team".into(), team.into())].into(), ..record }
 }
 
 /// A record that adds to every metric of a completed request.

@@ -212,7 +212,7 @@ fn names_from_clients_stay_text() {
     let named = |record| Record {
         request_model: Some(name.into()),
         request_id: Some(name.into()),
-        labels: [("team".into(), name.into())].into_iter().collect(),
+        labels: [("team".into(), name.into())].into(),
         ..record
     };
     let logs = Logs::new(steady(30, 100).map(named)).with("old", steady(30, 100));

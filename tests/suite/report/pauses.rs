@@ -9,11 +9,7 @@ fn ms(millis: u64) -> Micros {
 }
 
 fn of_team(id: u64, team: &str, record: Record) -> Record {
-    Record {
-        span_id: SpanId(id),
-        labels: [("team".into(), team.into())].into_iter().collect(),
-        ..record
-    }
+    Record { span_id: SpanId(id), labels: [("team".into(), team.into())].into(), ..record }
 }
 
 /// Each pause is a start and a length, and loses all of that length.
