@@ -294,3 +294,20 @@ impl Record {
         self.request_model.as_deref().or(self.response_model.as_deref())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn empty_collections_keep_their_shapes_in_the_log() {
+        let mut record =
+            Record::new(Api::OpenAiChat, Timestamp::UNIX_EPOCH, "a".into(), "b".into());
+        record.pauses = Some(Pauses::default());
+        let line = json!(record);
+        assert_eq!((&line["labels"], &line["finish_reasons"]), (&json!({}), &json!([])));
+        assert_eq!(line["pauses"], json!({"count": 0, "total_ms": 0.0, "longest": []}));
+    }
+}

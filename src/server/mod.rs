@@ -230,3 +230,20 @@ fn accept(
     let _inside = first.enter();
     Ok(first.spawn(proxy::accept(listener, proxy.clone(), threads.to_vec())?))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tokio_timer_works_on_a_forwarding_thread() {
+        let forwarding = forwarding_runtime(2);
+        for index in 0..2 {
+            let thread = forwarding.get_runtime_at(index);
+            let wait =
+                || tokio::time::timeout(Duration::from_millis(1), std::future::pending::<()>());
+            let timed_out = thread.spawn(async move { wait().await.is_err() });
+            assert!(thread.block_on(timed_out).unwrap());
+        }
+    }
+}

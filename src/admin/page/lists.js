@@ -12,6 +12,7 @@ import { bar, segmentsSoFar } from "./waterfall.js";
 const openRows = new Rows(find("open-rows", HTMLTableSectionElement), find("open-list", HTMLElement));
 const recentRows = new Rows(find("recent-rows", HTMLTableSectionElement), find("recent-list", HTMLElement));
 whenFocusIsLost(() => recentRows.focus());
+let recentScale = 0;
 
 // Scrolling to the end of the list lengthens it, so that no request is a further click away.
 const recentList = find("recent-list", HTMLElement);
@@ -61,7 +62,7 @@ function showOpen(view) {
   const scale = Math.max(1000, sharedScale(open.requests.map((request) => request.age_ms)));
   openRows.show(
     open.requests.map((request) => {
-      const cells = [
+      const cells = () => [
         modelCell(request.model ?? DASH),
         el("td", "", phaseTag(request)),
         el("td", "number", time(request.age_ms)),
@@ -69,6 +70,7 @@ function showOpen(view) {
       ];
       return { key: request.span_id, cells, open: () => openUnfinished(request) };
     }),
+    view,
   );
 }
 
@@ -110,11 +112,13 @@ function showRecent(view) {
   const nothing = isListFiltered() ? "No request that the page still holds matches." : "No request ended in this period.";
   fill(find("recent-nothing", HTMLElement), nothing);
 
-  const scale = sharedScale(rows.map(({ record }) => record.duration_ms));
+  // A finished request's row changes only with the scale, and a long list is slow to redraw.
+  const fitting = sharedScale(rows.map(({ record }) => record.duration_ms));
+  if (fitting > recentScale * 1.1 || fitting < recentScale * 0.9) recentScale = fitting;
   recentRows.show(
     rows.map((request) => {
       const { record } = request;
-      const cells = [
+      const cells = () => [
         el("td", "faint widest", clock(record.start)),
         modelCell(modelOf(record)),
         el("td", "", el("div", "tags", ...statusTags(record, view))),
@@ -125,10 +129,11 @@ function showRecent(view) {
         el("td", "number widest", time(record.tpot_ms)),
         el("td", "number widest", latency(request, "worst_gap_ms", "≥ ")),
         el("td", "number", time(record.duration_ms)),
-        el("td", "", bar(request.segments, scale)),
+        el("td", "", bar(request.segments, recentScale)),
       ];
       return { key: record.span_id, cells, open: () => openFinished(request, view) };
     }),
+    recentScale,
   );
 }
 

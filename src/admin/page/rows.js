@@ -5,7 +5,7 @@ import { el, fill } from "./dom.js";
 /**
  * @typedef {object} Row
  * @property {string} key
- * @property {HTMLTableCellElement[]} cells One of them holds a button.
+ * @property {() => HTMLTableCellElement[]} cells One of them holds a button.
  * @property {() => void} open
  */
 
@@ -18,6 +18,8 @@ export class Rows {
   /** @type {Map<string, HTMLTableRowElement>} */
   #elements = new Map();
   #pointerMovedAt = -Infinity;
+  /** @type {unknown} */
+  #version;
 
   /**
    * @param {HTMLTableSectionElement} body
@@ -40,29 +42,39 @@ export class Rows {
     });
   }
 
-  /** @param {Row[]} rows */
-  show(rows) {
+  /**
+   * @param {Row[]} rows
+   * @param {unknown} version While it stays the same, a row that is already shown keeps its cells.
+   */
+  show(rows, version) {
     if (performance.now() - this.#pointerMovedAt < POINTER_HOLD_MS) return;
     const before = this.#focused();
     const focusedRow = this.#body.rows[before];
     const elements = rows.map(({ key, cells, open }) => {
-      const element = this.#elements.get(key) ?? el("tr");
+      const known = this.#elements.get(key);
+      const element = known ?? el("tr");
       element.onclick = () => {
         this.#enter(element.sectionRowIndex)?.focus();
         open();
       };
-      for (const cell of cells) cell.querySelector("button")?.setAttribute("tabindex", "-1");
-      fill(element, ...cells);
+      if (!known) element.append(...cells());
+      else if (version !== this.#version) {
+        const fresh = cells();
+        for (const cell of fresh) cell.querySelector("button")?.setAttribute("tabindex", "-1");
+        fill(element, ...fresh);
+      }
       return element;
     });
+    this.#version = version;
     this.#elements = new Map(rows.map(({ key }, index) => [key, elements[index]]));
 
     const kept = new Set(elements);
     for (const old of [...this.#body.rows]) if (!kept.has(old)) old.remove();
-    elements.forEach((element, index) => {
-      const occupant = this.#body.rows[index] ?? null;
-      if (occupant !== element) this.#body.insertBefore(element, occupant);
-    });
+    let occupant = this.#body.firstElementChild;
+    for (const element of elements) {
+      if (occupant === element) occupant = element.nextElementSibling;
+      else this.#body.insertBefore(element, occupant);
+    }
     // Focus follows its request, or passes to the one that took its place.
     const entry = this.#enter(focusedRow?.isConnected ? focusedRow.sectionRowIndex : before);
     if (before >= 0) (entry ?? this.#container).focus({ preventScroll: true });

@@ -6,7 +6,7 @@ use ahash::HashMap;
 
 use super::tree::{PrefixTree, PromptId};
 use crate::diagnosis::accounting::moment;
-use crate::record::{Modality, Record, SpanId};
+use crate::record::{Modality, Record, SpanId, key_of};
 
 /// Routing by prefix asks each of them about every request.
 pub const MAX_REPLICAS: u32 = 256;
@@ -47,7 +47,6 @@ impl PromptUse {
         let tokens = |count: u64| count.min(MAX_TOKENS) as u32;
         let prefix = record.prefix.as_ref().filter(|_| record.api.modality() == Modality::Text)?;
         let (shared_with, shared) = prefix.longest_shared().unwrap_or((record.span_id, 0));
-        let hasher = ahash::RandomState::with_seeds(1, 2, 3, 4);
         // The engine looks into its cache when the request leaves the queue.
         let queued = record.breakdown.and_then(|parts| parts.queue_ms).unwrap_or_default();
         let request = CacheRequest {
@@ -57,8 +56,8 @@ impl PromptUse {
             input: tokens(record.input_tokens.filter(|&count| count > 0)?),
             output: tokens(record.output_tokens.unwrap_or(0)),
             cached: record.cached_input_tokens.map(tokens),
-            model: hasher.hash_one(record.model()) as u32,
-            engine: hasher.hash_one(record.engine()) as u32,
+            model: key_of(record.model()) as u32,
+            engine: record.engine_key() as u32,
         };
         // The engine may also have kept the last reply, which the prompt repeats.
         let shared = tokens(shared).max(request.cached.filter(|_| shared > 0).unwrap_or(0));

@@ -260,8 +260,7 @@ impl Reader {
             self.id = event.id.map(|id| mask(&id.clipped(config.label_length)).into());
         }
         if self.model.is_none() {
-            self.model =
-                event.model.map(|model| model_name(&model.decode(), config.label_length).into());
+            self.model = event.model.map(|model| model_name(&model.decode(), config.label_length));
         }
         if self.provider.is_none() && self.state != ReaderState::Output {
             self.provider =

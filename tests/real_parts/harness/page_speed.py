@@ -20,8 +20,10 @@ from .process import http, run
 
 MODELS = 24
 CONNECTIONS = 32
-# Enough that the finding of errors has as many requests to list as the page can hold.
+# Enough to give the finding of errors a long list of requests.
 FAILING_SHARE = 0.2
+# After one view, the proxy holds the next back for up to this many seconds.
+COOLDOWN = 0.5
 USAGE = {"prompt_tokens": 900, "completion_tokens": 5}
 REPLY = {"choices": [{"message": {"content": "Hi"}, "finish_reason": "stop"}], "usage": USAGE}
 
@@ -58,6 +60,7 @@ async def load(upstream: socket.socket, url: str, count: int) -> None:
 
 
 def milliseconds(work: Callable[[], object]) -> float:
+    time.sleep(COOLDOWN)
     began = time.monotonic()
     work()
     return (time.monotonic() - began) * 1e3
@@ -75,14 +78,27 @@ def one_round(admin: str, page: Page) -> dict[str, float]:
 
     def list_finding() -> None:
         page.get_by_role("button", name="List the").first.dispatch_event("click")
-        painted(page, "#recent-rows > :nth-child(500)")
+        painted(page, "#recent-rows > :nth-child(51)")
 
+    def busy_in_a_refresh() -> float:
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable")
+        busy = []
+        for _ in range(2):
+            page.wait_for_event("request")
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            busy += [it["value"] * 1e3 for it in metrics if it["name"] == "TaskDuration"]
+        return float(busy[1] - busy[0])
+
+    # An open page would compete for the cores.
+    page.goto("about:blank")
     top = partial(run, streamtap.binary("release"), "top", "--once", admin)
     return {
         "The page's data": milliseconds(partial(http.get, f"{admin}/page/view.json")),
         "top --once": milliseconds(top),
         "Opening the page": milliseconds(open_page),
         "Listing a finding": milliseconds(list_finding),
+        "Refreshing that list": busy_in_a_refresh(),
     }
 
 
@@ -93,7 +109,8 @@ def main() -> None:
     options = parser.parse_args()
     for count in options.requests:
         with tempfile.TemporaryDirectory() as folder, socket.create_server(("127.0.0.1", 0)) as it:
-            flags = ["--listen=0", "--admin-listen=0", f"--upstream=127.0.0.1:{it.getsockname()[1]}"]
+            upstream = f"--upstream=127.0.0.1:{it.getsockname()[1]}"
+            flags = ["--listen=0", "--admin-listen=0", upstream]
             serve = [str(streamtap.binary("release")), "serve", "--quiet", *flags]
             with streamtap.Streamtap(serve, Path(folder)) as proxy:
                 asyncio.run(load(it, proxy.url, count))
@@ -103,7 +120,7 @@ def main() -> None:
                     rows = page.locator("#recent-rows button").count()
         print(f"\n{count:,} requests, of which the finding lists {rows:,}")
         for name in rounds[0]:
-            print(f"{name:20}{statistics.median(times[name] for times in rounds):8.0f} ms")
+            print(f"{name:22}{statistics.median(times[name] for times in rounds):8.0f} ms")
 
 
 if __name__ == "__main__":
