@@ -83,12 +83,14 @@ struct EnginePace {
 #[derive(Default)]
 pub struct PaceAnalysis<'a> {
     engines: BTreeMap<EngineKey, EnginePace>,
-    pub slow_groups: Vec<SlowGroup<'a>>,
+    slow_groups: Vec<SlowGroup<'a>>,
 }
 
 pub struct SlowGroup<'a> {
     pub group: Group<'a>,
     model: Option<&'a str>,
+    /// A model is compared with the others on one engine, which says nothing of another engine.
+    engine: Option<u64>,
     pub slowdown: Slowdown,
 }
 
@@ -133,14 +135,15 @@ impl<'a> PaceAnalysis<'a> {
             let is_new = |row: &&Row<bool>| self.slow_group(&row.entry).is_none();
             if own.iter().filter(|row| is_new(row)).count() * 2 > own.len() {
                 let found = slowdown_meanwhile(&own, &others, peers as f64);
-                self.slow_groups.extend(found.map(|slowdown| SlowGroup { group, model, slowdown }));
+                let slow = |slowdown| SlowGroup { group, model, engine: None, slowdown };
+                self.slow_groups.extend(found.map(slow));
             }
         }
     }
 
     fn find_slow_models(&mut self, rows: impl Iterator<Item = &'a Row<bool>>) {
         let local = rows.filter(|row| row.entry.origin().server != ServerKind::Hosted);
-        for rows in partition(local, |origin| origin.engine).values() {
+        for (&engine, rows) in &partition(local, |origin| origin.engine) {
             let models = partition(rows.iter().copied(), |origin| origin.model.as_deref());
             for (&model, own) in models.iter().take(MAX_COMPARED_GROUPS) {
                 let is_other = |row: &&Row<bool>| row.entry.origin().model.as_deref() != model;
@@ -149,15 +152,20 @@ impl<'a> PaceAnalysis<'a> {
                 if let Some((slowdown, name)) =
                     found.filter(|it| it.factor >= MIN_MODEL_SLOWDOWN).zip(model)
                 {
-                    self.slow_groups.push(SlowGroup { group: Group::Model(name), model, slowdown });
+                    let (group, engine) = (Group::Model(name), Some(engine));
+                    self.slow_groups.push(SlowGroup { group, model, engine, slowdown });
                 }
             }
         }
     }
 
     pub fn slow_group(&self, entry: &Entry) -> Option<&SlowGroup<'a>> {
-        let model = entry.origin().model.as_deref();
-        self.slow_groups.iter().find(|it| it.model == model && it.group.holds(&entry.profile))
+        let origin = entry.origin();
+        self.slow_groups.iter().find(|it| {
+            it.model == origin.model.as_deref()
+                && it.engine.is_none_or(|engine| engine == origin.engine)
+                && it.group.holds(&entry.profile)
+        })
     }
 
     /// What made all of this request's work slower, if anything did.

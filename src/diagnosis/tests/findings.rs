@@ -170,6 +170,22 @@ fn a_slow_replica_and_a_slow_feature_are_named() {
 }
 
 #[test]
+fn a_slow_model_is_judged_on_each_engine_by_itself() {
+    let traffic = |upstream: &str, model: &str, seed, slowdown| {
+        let mut records = play(ROOMY, &[steady(0.3)], seed, |_| slowdown).records;
+        for record in &mut records {
+            (record.upstream, record.request_model) = (Some(upstream.into()), Some(model.into()));
+        }
+        records
+    };
+    let together = [traffic("a:1", "small", 1, 1.0), traffic("a:1", "big", 2, 5.0)].concat();
+    let finding = first(&together);
+    assert_eq!((finding.kind, finding.culprit.unwrap().value.as_str()), (SlowGroup, "big"));
+    let with_elsewhere = first(&[together, traffic("b:1", "big", 3, 5.0)].concat());
+    assert_eq!((with_elsewhere.kind, with_elsewhere.requests), (SlowGroup, finding.requests));
+}
+
+#[test]
 fn an_engine_that_stands_still_is_no_prompts_fault() {
     let next_freeze = std::cell::Cell::new(INCIDENT);
     let freezes = |at: f64| {

@@ -7,14 +7,12 @@ use crate::diagnosis::causes::pace::{Pace, Slowdown};
 use crate::diagnosis::samples::median;
 use crate::stats::{Remedy, advice};
 
-/// The factor, and a token's time with and without it.
+/// The median factor, and a token's time with and without that one.
 fn slowdown(case: &Case) -> Option<[f64; 3]> {
-    let of = |pick: fn(Slowdown) -> f64| {
-        median(
-            case.victims().filter_map(|it| case.patterns.pace.slowdown(it.0)).map(|it| pick(it.1)),
-        )
-    };
-    Some([of(|it| it.factor)?, of(|it| it.step)?, of(|it| it.usual_step)?])
+    let all = || case.victims().filter_map(|it| Some(case.patterns.pace.slowdown(it.0)?.1));
+    let middle = median(all().map(|it| it.factor))?;
+    let Slowdown { factor, step, usual_step } = all().find(|it| it.factor == middle)?;
+    Some([factor, step, usual_step])
 }
 
 pub fn slower_engine(case: &Case) -> Words {
