@@ -7,16 +7,17 @@ use crate::diagnosis::causes::pace::{Pace, Slowdown};
 use crate::diagnosis::samples::median;
 use crate::stats::{Remedy, advice};
 
-/// The median factor, and a token's time with and without that one.
-fn slowdown(case: &Case) -> Option<[f64; 3]> {
-    let all = || case.victims().filter_map(|it| Some(case.patterns.pace.slowdown(it.0)?.1));
+/// The median factor within a group or over all, and a token's time with and without that one.
+fn slowdown(case: &Case, group: Option<Group>) -> Option<[f64; 3]> {
+    let own = || case.victims().filter(|it| group.is_none_or(|group| group.holds(&it.0.profile)));
+    let all = || own().filter_map(|it| Some(case.patterns.pace.slowdown(it.0)?.1));
     let middle = median(all().map(|it| it.factor))?;
     let Slowdown { factor, step, usual_step } = all().find(|it| it.factor == middle)?;
     Some([factor, step, usual_step])
 }
 
 pub fn slower_engine(case: &Case) -> Words {
-    let [factor, step, usual] = slowdown(case).unwrap_or_default();
+    let [factor, step, usual] = slowdown(case, None).unwrap_or_default();
     let evidence = format!(
         "A token took {} instead of {}, which neither the load nor the length of the contexts explains.",
         span(step),
@@ -28,7 +29,7 @@ pub fn slower_engine(case: &Case) -> Words {
 
 pub fn slow_group(case: &Case) -> Words {
     let name = case.culprit.map_or("one group".into(), Group::describe);
-    let evidence = match slowdown(case) {
+    let evidence = match slowdown(case, case.culprit) {
         Some([factor, step, usual]) => format!(
             "It takes {} as long for the same work: {} for a token, where the rest take {}.",
             times(factor),
