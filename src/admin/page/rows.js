@@ -57,8 +57,7 @@ export class Rows {
         this.#enter(element.sectionRowIndex)?.focus();
         open();
       };
-      if (!known) element.append(...cells());
-      else if (version !== this.#version) {
+      if (!known || version !== this.#version) {
         const fresh = cells();
         for (const cell of fresh) cell.querySelector("button")?.setAttribute("tabindex", "-1");
         fill(element, ...fresh);

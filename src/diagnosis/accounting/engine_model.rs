@@ -34,7 +34,6 @@ pub struct EngineModel {
     chunk_steps: VecDeque<f64>,
     /// How many streams ran beside each of the latest requests, itself included.
     streams: VecDeque<u32>,
-    most_streams: u32,
     /// The running share of the late first tokens that no other request explained.
     unseen_share: f64,
     pub unstreamed: UnstreamedModel,
@@ -134,11 +133,10 @@ impl EngineModel {
 
     /// The most streams that have lately run at once, which is the number of slots if there is one.
     pub fn most_streams(&self) -> u32 {
-        self.most_streams
+        self.streams.iter().copied().max().unwrap_or(0)
     }
 
     pub fn learn_streams(&mut self, streams: u32) {
         push_bounded(&mut self.streams, streams, MAX_STREAM_COUNTS);
-        self.most_streams = self.streams.iter().fold(0, |most, &it| most.max(it));
     }
 }

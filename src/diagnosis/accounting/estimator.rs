@@ -304,7 +304,7 @@ impl Estimator<'_> {
         let prefill = |other: &Visit| self.model.prefill_of(other.uncached.into()).unwrap_or(0.0);
         let during = others.iter().filter(|it| (visit.first..=visit.end).contains(&it.first));
         let meanwhile = during.filter(|it| it.first - prefill(it) >= visit.first);
-        if !pause.has_events
+        if !pause.has_events()
             && let Some(tokens) = meanwhile.map(|other| other.uncached).reduce(f32::max)
         {
             self.model.learn_prefill_step(pause.length(), tokens.into());

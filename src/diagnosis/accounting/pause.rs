@@ -11,20 +11,11 @@ const MAX_CHANCE: f64 = 0.35;
 pub struct LongestPause<'a> {
     visit: &'a Visit,
     neighbors: &'a [Visit],
-    /// The pause, without its ends.
-    inside: (f64, f64),
-    /// Whether another request began or ended its output meanwhile, so that it was not one step.
-    pub has_events: bool,
 }
 
 impl<'a> LongestPause<'a> {
     pub fn new(visit: &'a Visit, neighbors: &'a [Visit]) -> Self {
-        let (from, to) = visit.gap;
-        let slack = SAME_STEP_MS.max((to - from) / 50.0);
-        let pause =
-            Self { visit, neighbors, inside: (from + slack, to - slack), has_events: false };
-        let worked = |it: &Visit| pause.holds(it.first) || pause.holds(it.end) && it.has_finished;
-        Self { has_events: neighbors.iter().any(worked), ..pause }
+        Self { visit, neighbors }
     }
 
     pub fn length(&self) -> f64 {
@@ -32,11 +23,18 @@ impl<'a> LongestPause<'a> {
     }
 
     fn holds(&self, time: f64) -> bool {
-        self.inside.0 < time && time < self.inside.1
+        let slack = SAME_STEP_MS.max(self.length() / 50.0);
+        self.visit.gap.0 + slack < time && time < self.visit.gap.1 - slack
     }
 
     fn middle(&self) -> f64 {
         (self.visit.gap.0 + self.visit.gap.1) / 2.0
+    }
+
+    /// Whether another request began or ended its output meanwhile, so that it was not one step.
+    pub fn has_events(&self) -> bool {
+        let worked = |it: &Visit| self.holds(it.first) || self.holds(it.end) && it.has_finished;
+        self.neighbors.iter().any(worked)
     }
 
     pub fn scope(&self, model: &EngineModel, tick: f64) -> PauseScope {
@@ -45,7 +43,7 @@ impl<'a> LongestPause<'a> {
         let kept_going = |it: &Visit| {
             it.gap.1 - it.gap.0 < self.length() / 2.0 && (it.has_finished || it.end.is_infinite())
         };
-        if !self.has_events && !beside().any(kept_going) {
+        if !self.has_events() && !beside().any(kept_going) {
             let waited = |it: &Visit| {
                 it.is_visible && it.sent < self.middle() && it.first.min(it.end) > self.middle()
             };
